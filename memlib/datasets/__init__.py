@@ -1,0 +1,1 @@
+"""Simulated users and public benchmarks, as conversations with questions."""
