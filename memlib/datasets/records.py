@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from memlib.errors import MemlibError
 from memlib.memory import Turn
 
 
@@ -29,3 +30,19 @@ class Conversation:
     questions: tuple[Question, ...]
     split: str = "test"
     pair: str | None = None  # shared by two mirrored users, who are therefore not unrelated
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A loaded file, with a count of each kind of fault that was found in its labels."""
+
+    source: str
+    conversations: tuple[Conversation, ...]
+    repairs: dict[str, int]
+
+    def __post_init__(self) -> None:
+        users = [conversation.user for conversation in self.conversations]
+        if len(set(users)) < len(users):
+            raise MemlibError(f"{self.source} holds the conversation {max(users, key=users.count)!r} twice.")
+        if not any(conversation.questions for conversation in self.conversations):
+            raise MemlibError(f"{self.source} holds no questions.")

@@ -1,0 +1,1 @@
+"""Putting questions to memories, and keeping the results."""

@@ -1,0 +1,47 @@
+"""Two memories that only a harness can build, since they need the answers or another user's history."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from memlib.datasets.records import Conversation
+from memlib.errors import MemlibError
+from memlib.memory import Recall, Turn, instant
+from memlib.methods.baselines import Dense, Recent
+from memlib.methods.stored import first
+from memlib.models.encoder import Encoder
+
+
+class Oracle(Recent):
+    """Recalls exactly the labelled evidence: the reader's ceiling."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        super().__init__()
+        self._evidence: dict[tuple[str, datetime], set[str]] = defaultdict(set)
+        for question in conversation.questions:
+            self._evidence[question.text, question.time].update(question.evidence)
+
+    def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
+        wanted = self._evidence[query, now]
+        return Recall.of(first((entry for entry in self.entries(now=now) if entry.sources[0] in wanted), k))
+
+
+class WrongUser(Dense):
+    """Dense retrieval over a stranger's history: whatever it scores does not come from knowing the user."""
+
+    def __init__(self, conversation: Conversation, everyone: Sequence[Conversation], encoder: Encoder) -> None:
+        super().__init__(encoder=encoder)
+        # Mirrored users get the same stranger, and so give the same answers.
+        groups = {other.pair or other.user: other for other in everyone}
+        if len(groups) < 2:
+            raise MemlibError("wrong_user needs a second, unrelated conversation.")
+        own = list(groups).index(conversation.pair or conversation.user)
+        stranger = list(groups.values())[(own + 1) % len(groups)]
+        ahead = max(0.0, instant(stranger.turns[-1].time) - min(instant(q.time) for q in conversation.questions))
+        shift = timedelta(days=math.ceil(ahead / 86_400))
+        super().observe(replace(turn, id=f"stranger {turn.id}", time=turn.time - shift) for turn in stranger.turns)
+
+    def observe(self, turns: Iterable[Turn]) -> None:
+        """Ignore the user's own turns."""

@@ -1,0 +1,127 @@
+"""Put a benchmark's questions to a memory, and score one row for each."""
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import pandas as pd
+
+from memlib import metrics
+from memlib.datasets.records import Conversation, Question
+from memlib.errors import MemlibError
+from memlib.evaluation.arms import Arms, Method
+from memlib.memory import Entry, Memory, Recall, call_optional, instant
+from memlib.methods.baselines import FullContext
+from memlib.models.reader import Reader, Reading
+from memlib.models.replies import Reply
+from memlib.progress import progress
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a memory held and recalled when one question was asked."""
+
+    conversation: Conversation
+    question: Question
+    recall: Recall
+    held: Sequence[Entry] | None
+    seconds: float
+    write_failures: int
+
+
+def ask(memory: Memory, conversation: Conversation, k: int = 10) -> list[Trial]:
+    """The memory hears only the turns that came before a question, and no question is reinforced or stored."""
+    trials = []
+    unheard = sorted(conversation.turns, key=lambda turn: instant(turn.time))
+    in_order = sorted(conversation.questions, key=lambda question: instant(question.time))
+    for now, questions in groupby(in_order, key=lambda question: question.time):
+        heard = [turn for turn in unheard if instant(turn.time) <= instant(now)]
+        unheard = unheard[len(heard) :]
+        memory.observe(heard)
+        call_optional(memory, "consolidate", now=now)
+        held, write_failures = call_optional(memory, "entries", now=now), getattr(memory, "format_failures", 0)
+        for question in questions:
+            started = time.perf_counter()
+            recall = memory.recall(question.text, now=now, k=k)
+            if not isinstance(recall, Recall):
+                raise MemlibError(f"{type(memory).__name__}.recall must return a Recall: use Recall.of(entries).")
+            trials.append(Trial(conversation, question, recall, held, time.perf_counter() - started, write_failures))
+    return trials
+
+
+def score_answer(question: Question, answer: str) -> dict[str, float]:
+    """F1 and correctness. Declining a question that has no answer earns 1 in both."""
+    if question.answer == "":
+        return {"f1": math.nan, "correct": math.nan}
+    if question.options or question.answer is None:
+        right = answer == question.answer if question.options else metrics.is_correct(answer, None, question.rivals)
+        return {"f1": float(right), "correct": float(right)}
+    right = metrics.is_correct(answer, question.answer, question.rivals)
+    return {"f1": metrics.f1(answer, question.answer), "correct": float(right)}
+
+
+def grade(trials: Sequence[Trial], reader: Reader | None, method: str, seed: int = 0) -> pd.DataFrame:
+    """One row a trial. With no reader, only retrieval is scored."""
+    rows = [{"method": method, "seed": seed} | _retrieval_row(trial) for trial in trials]
+    if reader is not None:
+        readings = [reader.prepare(trial.question.text, trial.recall, trial.question.time) for trial in trials]
+        pairs = list(zip(trials, readings, strict=True))
+        written = iter(reader.answer([reading for trial, reading in pairs if not trial.question.options]))
+        for row, (trial, reading) in zip(rows, progress(pairs, "Scoring"), strict=True):
+            options = trial.question.options
+            row |= _answer_row(trial, reading, reader.choose(reading, options) if options else next(written))
+    return pd.DataFrame(rows)
+
+
+def _retrieval_row(trial: Trial) -> dict[str, Any]:
+    question = trial.question
+    return {
+        "user": trial.conversation.user,
+        "question": question.id,
+        "category": question.category,
+        "split": trial.conversation.split,
+        "recall_at_5": metrics.recall_at_k(trial.recall.entries, question.evidence, 5),
+        "recall_at_10": metrics.recall_at_k(trial.recall.entries, question.evidence, 10),
+        "recall_seconds": trial.seconds,
+        "write_failures": trial.write_failures,
+    }
+
+
+def _answer_row(trial: Trial, reading: Reading, reply: Reply) -> dict[str, Any]:
+    question, scores = trial.question, score_answer(trial.question, reply.text)
+    # Nothing can be blamed on the memory where there was nothing to remember.
+    evidence = () if question.answer is None else question.evidence
+    can_blame = scores["correct"] == 0 and bool(evidence or question.answer is None)
+    return scores | {
+        "failure": metrics.failed_stage(evidence, trial.held, reading.shown) if can_blame else None,
+        "declined": int(metrics.declines(reply.text)),
+        "format_failure": int(not (reply.text and reply.finished)),
+        "tokens": reading.tokens,
+        "read_seconds": reply.seconds,
+        "answer": reply.text,
+    }
+
+
+def evaluate(
+    method: Method,
+    conversations: Iterable[Conversation],
+    reader: Reader | None = None,
+    *,
+    name: str | None = None,
+    arms: Arms | None = None,
+    k: int = 10,
+) -> pd.DataFrame:
+    """Score a method, given as a name, "module:Class", or anything that makes a memory when called."""
+    everyone, arms = [conversation for conversation in conversations if conversation.questions], arms or Arms()
+    name = name or (method if isinstance(method, str) else getattr(method, "__name__", "custom"))
+    trials: list[Trial] = []
+    for conversation in progress(everyone, name):
+        memory = arms.build(method, conversation, everyone)
+        trials += ask(memory, conversation, k)
+        last = trials[-1]
+        if reader and isinstance(memory, FullContext) and reader.prepare("", last.recall, last.question.time).cut:
+            raise MemlibError(f"The history of {conversation.user} does not fit in {reader.budget} tokens.")
+    return grade(trials, reader, name)

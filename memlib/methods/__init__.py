@@ -1,0 +1,1 @@
+"""Ways to remember: the baselines and the papers."""

@@ -1,0 +1,136 @@
+"""What the methods that search a store have in common."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date, datetime
+from itertools import islice
+
+import numpy as np
+
+from memlib.errors import MemlibError
+from memlib.memory import Entry, Recall, Turn, instant
+from memlib.models.encoder import Encoder
+from memlib.search import VectorIndex
+from memlib.store import Store, StorePath
+
+
+def first(entries: Iterable[Entry], k: int) -> list[Entry]:
+    if k < 0:
+        raise MemlibError(f"k must be zero or more, not {k}.")
+    return list(islice(entries, k))
+
+
+class StoredMemory:
+    """Keeps one method's entries, in the store and in a FAISS index, in step with the user's turns.
+
+    A subclass names the `kind` of its verbatim entries, and may group a day's turns into them in its own way.
+    """
+
+    kind = "turn"
+    searched_kinds: tuple[str, ...] = ("turn",)
+
+    def __init__(self, store: StorePath, user: str, encoder: Encoder | str, scope: str) -> None:
+        self.encoder = encoder if isinstance(encoder, Encoder) else Encoder(encoder)
+        self._store = Store(store, user)
+        self._scope = f"{scope} {self.encoder.name}"
+        self._version: int | None = None
+        self._catch_up()
+
+    def group(self, day: Sequence[Turn]) -> list[list[Turn]]:
+        return [[turn] for turn in day]
+
+    def observe(self, turns: Iterable[Turn]) -> None:
+        with self._writing():
+            new = self._store.add_turns(turns)
+            for turn in new:
+                self._days[turn.time.date()].append(turn)
+            self._index_days({turn.time.date() for turn in new})
+
+    def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
+        return Recall.of(first(self._search(query, now), k))
+
+    def entries(self, *, now: datetime) -> list[Entry]:
+        self._catch_up()
+        past = [entry for entry in self._entries.values() if instant(entry.time) <= instant(now)]
+        return sorted(past, key=lambda entry: instant(entry.time))
+
+    def forget(self, turn_ids: Iterable[str]) -> None:
+        self._version = None
+        self._store.forget(turn_ids)
+        self._catch_up()
+
+    def _search(self, query: str, now: datetime) -> Iterator[Entry]:
+        """Entries from no later than `now`, by falling cosine."""
+        self._catch_up()
+        for id, score in self._index.ranked(self.encoder.encode_query(query)):
+            if instant(self._entries[id].time) <= instant(now):
+                yield replace(self._entries[id], score=score)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A transaction over an up-to-date view. If it fails, the view is read again from the store."""
+        try:
+            with self._store.transaction():
+                if self._version != self._store.version():
+                    self._load()
+                yield
+        except BaseException:
+            self._version = None
+            raise
+
+    def _catch_up(self) -> None:
+        """Take in what other methods and processes have stored or erased."""
+        if self._version != self._store.version():
+            with self._writing():
+                pass
+
+    def _load(self) -> None:
+        self._version = self._store.version()
+        self._days: dict[date, list[Turn]] = defaultdict(list)
+        for turn in self._store.turns():
+            self._days[turn.time.date()].append(turn)
+        self._entries: dict[str, Entry] = {}
+        self._verbatim: dict[date, dict[str, Entry]] = defaultdict(dict)
+        self._index = VectorIndex(self.encoder.width)
+        self._hold(*self._store.entries(self._scope))
+        self._index_days(self._days)
+
+    def _index_days(self, days: Iterable[date]) -> None:
+        """Make these days' verbatim entries match their turns, embedding only those that differ."""
+        added: list[Entry] = []
+        dropped: list[Entry] = []
+        for day in sorted(days):
+            self._days[day].sort(key=lambda turn: instant(turn.time))
+            held = self._verbatim[day].values()
+            groups = {tuple(turn.id for turn in group): group for group in self.group(self._days[day])}
+            done = {entry.sources for entry in held}
+            dropped += [entry for entry in held if entry.sources not in groups]
+            added += [entry for ids, group in groups.items() if ids not in done for entry in self._quote(group)]
+        self._replace(dropped, added)
+
+    def _quote(self, turns: Sequence[Turn]) -> list[Entry]:
+        whole = Entry.from_turns(turns, self.kind)
+        pieces = self.encoder.pieces(whole.text)
+        # The number goes before the turn's id, where no other id can imitate it.
+        ids = [whole.id] + [f"{self.kind}#{number}:{turns[0].id}" for number in range(1, len(pieces))]
+        return [replace(whole, id=id, text=text) for id, text in zip(ids, pieces, strict=True)]
+
+    def _replace(self, dropped: Sequence[Entry], added: Sequence[Entry]) -> None:
+        vectors = self.encoder.encode([entry.text for entry in added])
+        self._store.drop_entries(self._scope, [entry.id for entry in dropped])
+        self._store.put_entries(self._scope, added, vectors)
+        self._index.remove([entry.id for entry in dropped])
+        for entry in dropped:
+            del self._entries[entry.id]
+            self._verbatim[entry.time.date()].pop(entry.id, None)
+        self._hold(added, vectors)
+
+    def _hold(self, entries: Sequence[Entry], vectors: np.ndarray) -> None:
+        for entry in entries:
+            self._entries[entry.id] = entry
+            if entry.kind == self.kind:
+                self._verbatim[entry.time.date()][entry.id] = entry
+        searched = [row for row, entry in enumerate(entries) if entry.kind in self.searched_kinds]
+        self._index.add([entries[row].id for row in searched], vectors[searched])

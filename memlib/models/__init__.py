@@ -1,0 +1,1 @@
+"""Language models, the text encoder, the reader and the training loop."""

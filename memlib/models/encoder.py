@@ -1,0 +1,66 @@
+"""The text encoder behind dense search."""
+
+import unicodedata
+from collections.abc import Sequence
+from functools import cache, cached_property
+
+import numpy as np
+from sentence_transformers import SentenceTransformer
+
+from memlib.errors import MemlibError
+from memlib.models.loading import best_device, best_dtype, fetching
+from memlib.models.scales import ENCODERS
+
+PIECE_TOKENS = 110
+PIECE_OVERLAP = 20
+
+
+@cache
+def _load(name: str) -> SentenceTransformer:
+    with fetching(name):
+        return SentenceTransformer(name, device=str(best_device()), model_kwargs={"dtype": best_dtype()})
+
+
+class Encoder:
+    """Texts to unit vectors. `remember=True` keeps each text's vector: for experiments that replay a benchmark."""
+
+    def __init__(self, name: str = ENCODERS["en"], *, remember: bool = False) -> None:
+        self.name = str(name)
+        self._network = _load(self.name)
+        self.width: int = self._network.get_embedding_dimension()
+        self._remembered: dict[str, np.ndarray] | None = {} if remember else None
+
+    def encode(self, texts: Sequence[str]) -> np.ndarray:
+        """Shape (texts, width), float32."""
+        known = {} if self._remembered is None else self._remembered
+        if new := [text for text in dict.fromkeys(texts) if text not in known]:
+            vectors = self._network.encode(new, show_progress_bar=False).astype(np.float32)
+            known.update(zip(new, vectors / np.linalg.norm(vectors, axis=1, keepdims=True), strict=True))
+        return np.array([known[text] for text in texts], np.float32).reshape(len(texts), self.width)
+
+    def encode_query(self, query: str) -> np.ndarray:
+        letters = [unicodedata.name(letter, "").startswith("LATIN") for letter in query if letter.isalpha()]
+        # Another script's words would all be one unknown token, and the ranking would be noise.
+        if 2 * sum(letters) < len(letters) and not self._is_multilingual:
+            raise MemlibError(
+                f"The encoder {self.name} reads English only. "
+                f'Use MemoryBank(language="zh"), or encoder="{ENCODERS["zh"]}".'
+            )
+        return self.encode([query])[0]
+
+    @cached_property
+    def _is_multilingual(self) -> bool:
+        tokenizer = self._network.tokenizer
+        return tokenizer.unk_token not in tokenizer.tokenize("喜欢过敏")
+
+    def pieces(self, text: str) -> list[str]:
+        """The text itself, or overlapping pieces marked with … if the encoder would not read it to the end."""
+        limit = self._network.max_seq_length - 2
+        if len(text) < limit:
+            return [text]
+        spans = self._network.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+        if len(spans) <= limit:
+            return [text]
+        firsts = range(0, len(spans) - PIECE_OVERLAP, PIECE_TOKENS - PIECE_OVERLAP)
+        cuts = [(spans[first][0], spans[min(first + PIECE_TOKENS, len(spans)) - 1][1]) for first in firsts]
+        return ["… " * (start > 0) + text[start:end] + " …" * (end < spans[-1][1]) for start, end in cuts]

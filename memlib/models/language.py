@@ -1,0 +1,205 @@
+"""One interface to causal and encoder-decoder language models: generate, stream and score."""
+
+import functools
+import hashlib
+import re
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, TextIteratorStreamer
+
+from memlib.errors import MemlibError
+from memlib.models.loading import best_device, best_dtype, fetching
+from memlib.models.replies import Prompt, Reply, ReplyCache
+from memlib.models.scales import CHAT_MODEL
+from memlib.paths import cache_folder
+from memlib.progress import progress
+
+BATCH_PROMPTS = 48
+BATCH_TOKENS = 12_000
+
+
+def load_network(name: str) -> Any:
+    """A fresh copy of a model's weights, on the best device. Train this; the copy in `LanguageModel` is shared."""
+    with fetching(name):
+        config = AutoConfig.from_pretrained(name)
+        if getattr(config, "dense_act_fn", None) == "gelu_new":
+            config.dense_act_fn = "gelu_pytorch_tanh"  # the same function in one kernel instead of eight
+        kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        return kind.from_pretrained(name, config=config, dtype=best_dtype()).to(best_device()).eval()
+
+
+_shared_network = functools.cache(load_network)
+
+
+class LanguageModel:
+    """A hub name or a folder. Its weights load on first use, once for each process.
+
+    With `cache=True`, replies are kept on disk and an interrupted run resumes.
+    """
+
+    def __init__(self, name: str = CHAT_MODEL, *, cache: bool = False) -> None:
+        self.name = str(name)
+        self._cache = ReplyCache(cache_folder() / "replies.db") if cache else None
+
+    @property
+    def network(self) -> Any:
+        return _shared_network(self.name)
+
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        with fetching(self.name):
+            return AutoTokenizer.from_pretrained(self.name)
+
+    @functools.cached_property
+    def _control_tokens(self) -> re.Pattern[str]:
+        tokens = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.content.strip()]
+        return re.compile("|".join(map(re.escape, tokens)) or "(?!)")
+
+    def _as_text(self, text: str) -> str:
+        """Split any control token, such as <|im_end|>, so that the model reads it as characters."""
+        return self._control_tokens.sub(lambda match: f"{match[0][0]} {match[0][1:]}", text)
+
+    def render(self, prompt: Prompt) -> str:
+        """The exact text that the model reads."""
+        system, text, opening = map(self._as_text, (prompt.system, prompt.text, prompt.opening))
+        if not self.tokenizer.chat_template:
+            return "\n".join(part for part in (system, text, opening) if part)
+        messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": text}]
+        return self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True) + opening
+
+    def prompt_ids(self, prompt: Prompt) -> list[int]:
+        return self.tokenizer.encode(self.render(prompt), add_special_tokens=not self.tokenizer.chat_template)
+
+    def text_ids(self, text: str) -> list[int]:
+        return self.tokenizer.encode(self._as_text(text), add_special_tokens=False)
+
+    def generate(self, prompts: Sequence[Prompt | str], max_tokens: int = 64, **decoding: Any) -> list[Reply]:
+        """Greedy replies, in batches of like length. `decoding` goes to transformers' `generate`."""
+        asked = [Prompt(prompt) if isinstance(prompt, str) else prompt for prompt in prompts]
+        requests = [self._request(prompt, max_tokens, decoding) for prompt in asked]
+        replies = {request: reply for request in requests if self._cache and (reply := self._cache.get(request))}
+        waiting = {request: prompt for request, prompt in zip(requests, asked, strict=True) if request not in replies}
+        for batch in progress(self._batches(waiting), "Writing"):
+            written = self._generate_batch([waiting[request] for request in batch], max_tokens, decoding)
+            replies.update(zip(batch, written, strict=True))
+            if self._cache:
+                self._cache.put(zip(batch, written, strict=True))
+        return [replies[request] for request in requests]
+
+    def _request(self, prompt: Prompt, *settings: Any) -> str:
+        """All that a reply depends on, so that weights retrained in the same folder are not served old replies."""
+        weights = [_fingerprint(source) for source in (self.name, prompt.adapter) if source]
+        soft_prompt = None if prompt.soft_prompt is None else prompt.soft_prompt.tolist()
+        return repr((weights, self.render(prompt), soft_prompt, settings))
+
+    def _batches(self, prompts: dict[str, Prompt]) -> list[list[str]]:
+        """Longest first, so that little is padded. A batch shares one adapter."""
+        order = sorted((prompt.adapter or "", -len(self.prompt_ids(prompt)), key) for key, prompt in prompts.items())
+        batches: list[list[str]] = []
+        for _, group in groupby(order, key=lambda row: row[0]):
+            room = 0
+            for _, minus_length, request in group:
+                if not room:
+                    room = max(1, min(BATCH_PROMPTS, BATCH_TOKENS // max(1, -minus_length)))
+                    batches.append([])
+                batches[-1].append(request)
+                room -= 1
+        return batches
+
+    def _generate_batch(self, prompts: Sequence[Prompt], max_tokens: int, decoding: dict[str, Any]) -> list[Reply]:
+        network, end = self.network, self.tokenizer.eos_token_id
+        started = time.perf_counter()
+        settings = {"max_new_tokens": max_tokens, "do_sample": False, "pad_token_id": end} | decoding
+        with self._using(prompts[0].adapter):
+            inputs = self._inputs(prompts)
+            output = network.generate(**inputs, **settings)
+        given = 1 if network.config.is_encoder_decoder else inputs["attention_mask"].shape[1] * ("input_ids" in inputs)
+        seconds = (time.perf_counter() - started) / len(prompts)
+        return [
+            Reply((prompt.opening + self.tokenizer.decode(ids, skip_special_tokens=True)).strip(), end in ids, seconds)
+            for prompt, ids in zip(prompts, output[:, given:].tolist(), strict=True)
+        ]
+
+    def stream(self, prompt: Prompt, max_tokens: int = 96, **decoding: Any) -> Iterator[str]:
+        """The reply, piece by piece as it is written."""
+        streamer = TextIteratorStreamer(self.tokenizer, skip_prompt=True, skip_special_tokens=True)
+        abandoned = Event()
+        decoding |= {"streamer": streamer, "stopping_criteria": [lambda *_, **__: abandoned.is_set()]}
+        with ThreadPoolExecutor(1) as pool:
+            writing = pool.submit(self._generate_batch, [prompt], max_tokens, decoding)
+            writing.add_done_callback(lambda _: streamer.on_finalized_text("", stream_end=True))
+            try:
+                yield prompt.opening
+                yield from filter(None, streamer)
+            finally:
+                abandoned.set()
+            writing.result()
+
+    def score(self, prompt: Prompt | str, candidates: Sequence[str]) -> list[float]:
+        """Each candidate's log-probability as the reply. The prompt is read once and shared."""
+        prompt = Prompt(prompt) if isinstance(prompt, str) else prompt
+        network, rows = self.network, [self.text_ids(candidate) for candidate in candidates]
+        if not rows or not all(rows):
+            raise MemlibError("Scoring needs at least one candidate, and none may be empty.")
+        ids, mask = self._pad([torch.tensor(row) for row in rows], "right")
+        with self._using(prompt.adapter):
+            if network.config.is_encoder_decoder:
+                read = network.get_encoder()(**self._inputs([prompt])).last_hidden_state
+                logits = network(encoder_outputs=(read.expand(len(rows), -1, -1),), labels=ids).logits
+            else:
+                read = network(**self._inputs([prompt]), logits_to_keep=1, use_cache=True)
+                logits = read.logits.expand(len(rows), -1, -1)
+                if ids.shape[1] > 1:
+                    read.past_key_values.batch_repeat_interleave(len(rows))
+                    logits = torch.cat([logits, network(ids[:, :-1], past_key_values=read.past_key_values).logits], 1)
+        log_probabilities = logits.float().log_softmax(-1).gather(2, ids[..., None])[..., 0]
+        return (log_probabilities * mask).sum(1).tolist()
+
+    def _inputs(self, prompts: Sequence[Prompt]) -> dict[str, torch.Tensor]:
+        rows = [torch.tensor(self.prompt_ids(prompt), device=self.network.device) for prompt in prompts]
+        has_soft_prompts = any(prompt.soft_prompt is not None for prompt in prompts)
+        if has_soft_prompts:
+            rows = [self.network.get_input_embeddings()(row) for row in rows]
+            rows = [
+                row if prompt.soft_prompt is None else torch.cat([prompt.soft_prompt.to(row), row])
+                for prompt, row in zip(prompts, rows, strict=True)
+            ]
+        padded, mask = self._pad(rows, "right" if self.network.config.is_encoder_decoder else "left")
+        return {"inputs_embeds" if has_soft_prompts else "input_ids": padded, "attention_mask": mask}
+
+    def _pad(self, rows: list[torch.Tensor], side: str) -> tuple[torch.Tensor, torch.Tensor]:
+        masks = [torch.ones(len(row), dtype=torch.long) for row in rows]
+        padded, mask = (pad_sequence(part, batch_first=True, padding_side=side) for part in (rows, masks))
+        return padded.to(self.network.device), mask.to(self.network.device)
+
+    @contextmanager
+    def _using(self, adapter: str | None) -> Iterator[None]:
+        """Switch an adapter on for one call only, so that it never reaches another user's prompt."""
+        if adapter is not None:
+            name = _fingerprint(adapter)
+            with fetching(adapter):
+                if name not in getattr(self.network, "peft_config", {}):
+                    self.network.load_adapter(adapter, adapter_name=name)
+            self.network.set_adapter(name)
+            self.network.enable_adapters()
+        try:
+            with torch.inference_mode():
+                yield
+        finally:
+            if adapter is not None:
+                self.network.disable_adapters()
+
+
+def _fingerprint(source: str) -> str:
+    """Changes with a hub name, or whenever the weights in a folder are rewritten."""
+    stamps = [(file.name, file.stat().st_mtime_ns) for file in sorted(Path(source).glob("*.safetensors"))]
+    return hashlib.sha256(repr((source, stamps)).encode()).hexdigest()[:16]

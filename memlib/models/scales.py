@@ -1,0 +1,39 @@
+"""The one setting that sizes a lesson, and the models that go with it."""
+
+from dataclasses import dataclass
+
+from memlib.errors import MemlibError
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+READER_MODEL = "google/flan-t5-base"
+GPU_MODEL = "Qwen/Qwen2.5-7B-Instruct"
+ENCODERS = {
+    "en": "sentence-transformers/all-MiniLM-L6-v2",
+    "zh": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
+
+
+@dataclass(frozen=True)
+class Scale:
+    name: str
+    small_model: str
+    chat_model: str
+    reader_model: str
+
+    @property
+    def is_quick(self) -> bool:
+        return self.name == "quick"
+
+
+SCALES = {
+    "quick": Scale("quick", SMALL_MODEL, CHAT_MODEL, READER_MODEL),
+    "full": Scale("full", SMALL_MODEL, CHAT_MODEL, READER_MODEL),
+    "gpu": Scale("gpu", CHAT_MODEL, GPU_MODEL, GPU_MODEL),
+}
+
+
+def scale_named(name: str) -> Scale:
+    if name not in SCALES:
+        raise MemlibError(f"Unknown scale {name!r}. Choose from {', '.join(SCALES)}.")
+    return SCALES[name]

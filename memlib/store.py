@@ -1,0 +1,166 @@
+"""SQLite: each user's turns, stored once, and the entries that each method derives from them."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from memlib.errors import MemlibError
+from memlib.memory import Entry, Turn, instant
+
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"MEMO")
+
+SCHEMA = (
+    """CREATE TABLE turns (
+        key INTEGER PRIMARY KEY, user TEXT NOT NULL, id TEXT NOT NULL, speaker TEXT NOT NULL, text TEXT NOT NULL,
+        time TEXT NOT NULL, session TEXT, role TEXT NOT NULL, UNIQUE (user, id))""",
+    """CREATE TABLE entries (
+        key INTEGER PRIMARY KEY, user TEXT NOT NULL, scope TEXT NOT NULL, id TEXT NOT NULL, text TEXT NOT NULL,
+        kind TEXT NOT NULL, time TEXT NOT NULL, vector BLOB NOT NULL, UNIQUE (user, scope, id))""",
+    """CREATE TABLE sources (
+        entry INTEGER NOT NULL REFERENCES entries ON DELETE CASCADE, position INTEGER NOT NULL,
+        turn INTEGER NOT NULL REFERENCES turns, PRIMARY KEY (entry, position)) WITHOUT ROWID""",
+    "CREATE INDEX sources_by_turn ON sources (turn)",
+    # A use hangs on a turn, so that it outlives an entry that is rebuilt but not one that is forgotten.
+    """CREATE TABLE uses (
+        turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE, scope TEXT NOT NULL, entry TEXT NOT NULL,
+        time TEXT NOT NULL)""",
+    "CREATE INDEX uses_by_turn ON uses (turn)",
+    """CREATE TRIGGER erase_derived BEFORE DELETE ON turns BEGIN
+        DELETE FROM entries WHERE key IN (SELECT entry FROM sources WHERE turn = OLD.key); END""",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+TURN_KEY = "(SELECT key FROM turns WHERE user = ? AND id = ?)"
+TURN_FIELDS = "id, speaker, text, time, session, role"
+
+StorePath = str | PathLike[str] | None
+
+
+class Store:
+    """One user's part of a store file, or of a store in memory when `path` is None.
+
+    A `scope` names a method and its configuration. Each scope has entries of its own.
+    """
+
+    def __init__(self, path: StorePath = None, user: str = "default") -> None:
+        self.user = user
+        self._name = ":memory:" if path is None else Path(path).expanduser()
+        try:
+            if isinstance(self._name, Path) and not self._name.exists():
+                self._name.touch(mode=0o600)
+            # Widget callbacks may run on another thread than the cell that opened the store.
+            self._db = sqlite3.connect(self._name, timeout=60, isolation_level=None, check_same_thread=False)
+            self._db.execute("PRAGMA foreign_keys = ON")
+            self._db.execute("PRAGMA secure_delete = ON")
+            self._check_format()
+        except (OSError, sqlite3.Error) as error:
+            raise MemlibError(f"Cannot open the store {path}: {error}.") from error
+
+    def _check_format(self) -> None:
+        with self.transaction():
+            if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                for statement in SCHEMA:
+                    self._db.execute(statement)
+        if self._pragma("application_id") != APPLICATION_ID:
+            raise MemlibError(f"{self._name} is another program's database, not a memlib store.")
+        if (version := self._pragma("user_version")) != FORMAT_VERSION:
+            raise MemlibError(f"{self._name} has store format {version}, not {FORMAT_VERSION}. Upgrade memlib.")
+
+    def _pragma(self, name: str) -> int:
+        return self._db.execute(f"PRAGMA {name}").fetchone()[0]
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All of the block or none of it, with no other writer in between. Blocks may nest."""
+        if self._db.in_transaction:
+            yield
+            return
+        try:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield
+        except sqlite3.Error as error:
+            raise MemlibError(f"Cannot use the store {self._name}: {error}.") from error
+
+    def version(self) -> int:
+        """A number that changes whenever another connection writes."""
+        return self._pragma("data_version")
+
+    def add_turns(self, turns: Iterable[Turn]) -> list[Turn]:
+        """Store the turns, and return those that were new."""
+        new = []
+        with self.transaction():
+            for turn in turns:
+                if not isinstance(turn, Turn):
+                    raise MemlibError(f"Expected a Turn, not {turn!r}.")
+                row = (self.user, turn.id, turn.speaker, turn.text, turn.time.isoformat(), turn.session, turn.role)
+                insert = f"INSERT OR IGNORE INTO turns (user, {TURN_FIELDS}) VALUES (?, ?, ?, ?, ?, ?, ?)"
+                if self._db.execute(insert, row).rowcount:
+                    new.append(turn)
+                elif self._select_turns("AND id = ?", turn.id)[0].line != turn.line:
+                    raise MemlibError(f"The id {turn.id!r} belongs to a turn with other words. Nothing was stored.")
+        return new
+
+    def turns(self) -> list[Turn]:
+        """In order of time, and of arrival within one time."""
+        return sorted(self._select_turns("ORDER BY key"), key=lambda turn: instant(turn.time))
+
+    def _select_turns(self, clause: str, *values: str) -> list[Turn]:
+        rows = self._db.execute(f"SELECT {TURN_FIELDS} FROM turns WHERE user = ? {clause}", (self.user, *values))
+        return [Turn(id, who, text, datetime.fromisoformat(time), *rest) for id, who, text, time, *rest in rows]
+
+    def put_entries(self, scope: str, entries: Sequence[Entry], vectors: np.ndarray) -> None:
+        """Add entries with their vectors, of shape (entries, width)."""
+        with self.transaction():
+            for entry, vector in zip(entries, vectors.astype("<f4"), strict=True):
+                row = (self.user, scope, entry.id, entry.text, entry.kind, entry.time.isoformat(), vector.tobytes())
+                key = self._db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+                sources = [(key, position, self.user, turn) for position, turn in enumerate(entry.sources)]
+                self._db.executemany(f"INSERT INTO sources VALUES (?, ?, {TURN_KEY})", sources)
+
+    def drop_entries(self, scope: str, ids: Iterable[str]) -> None:
+        with self.transaction():
+            rows = [(self.user, scope, id) for id in ids]
+            self._db.executemany("DELETE FROM entries WHERE user = ? AND scope = ? AND id = ?", rows)
+
+    def entries(self, scope: str) -> tuple[list[Entry], np.ndarray]:
+        """A scope's entries in order of writing, and their vectors."""
+        rows = self._db.execute(
+            """SELECT id, text, kind, time, vector, (
+                SELECT json_group_array(json_array(position, turns.id))
+                FROM sources JOIN turns ON turns.key = turn WHERE entry = entries.key)
+            FROM entries WHERE user = ? AND scope = ? ORDER BY key""",
+            (self.user, scope),
+        )
+        entries, vectors = [], []
+        for id, text, kind, time, vector, sources in rows:
+            turn_ids = tuple(turn for _, turn in sorted(json.loads(sources)))
+            entries.append(Entry(id, text, kind, datetime.fromisoformat(time), sources=turn_ids))
+            vectors.append(np.frombuffer(vector, "<f4"))
+        return entries, np.array(vectors, np.float32)
+
+    def add_uses(self, scope: str, entries: Iterable[Entry], time: datetime) -> None:
+        with self.transaction():
+            rows = [(self.user, entry.sources[0], scope, entry.id, time.isoformat()) for entry in entries]
+            self._db.executemany(f"INSERT INTO uses VALUES ({TURN_KEY}, ?, ?, ?)", rows)
+
+    def uses(self, scope: str) -> list[tuple[str, datetime]]:
+        """Each time that an entry was used, as (entry id, time)."""
+        query = "SELECT entry, uses.time FROM uses JOIN turns ON key = turn WHERE user = ? AND scope = ?"
+        return [(id, datetime.fromisoformat(time)) for id, time in self._db.execute(query, (self.user, scope))]
+
+    def forget(self, turn_ids: Iterable[str]) -> None:
+        """Erase turns, and every method's entries that came from them, from the bytes on disk."""
+        if isinstance(turn_ids, str):
+            raise MemlibError(f"forget takes a list of turn ids: write [{turn_ids!r}].")
+        with self.transaction():
+            self._db.executemany("DELETE FROM turns WHERE user = ? AND id = ?", [(self.user, id) for id in turn_ids])
+        # secure_delete misses the copies that a page split leaves behind.
+        self._db.execute("VACUUM")
