@@ -1,5 +1,6 @@
 """The records that every method shares, and what a method must be able to do."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,6 +9,8 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from memlib.errors import MemlibError
 
 Status = Literal["active", "faded", "retired"]
+# Half of a UTF-16 pair, which neither SQLite nor a tokenizer accepts.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def instant(time: datetime) -> float:
@@ -38,6 +41,8 @@ class Turn:
         for name, kind in {"id": str, "speaker": str, "text": str, "time": datetime}.items():
             if not isinstance(getattr(self, name), kind):
                 raise MemlibError(f"A turn's {name} must be a {kind.__name__}, not {getattr(self, name)!r}.")
+        if _SURROGATE.search(self.id + self.speaker + self.text):
+            raise MemlibError(f"The turn {self.id!r} holds a broken character. Check the encoding of its source.")
         if self.session is not None:
             object.__setattr__(self, "session", str(self.session))
         if not self.role:

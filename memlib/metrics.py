@@ -97,8 +97,9 @@ class Interval:
 
 def interval(rows: pd.DataFrame, metric: str) -> Interval:
     """The mean over rows, with a 95% interval over users: a bootstrap, or a t-interval under 20 users."""
-    values = rows[metric].astype(float)
-    by_user = values.dropna().groupby(rows["user"])
+    scored = rows.dropna(subset=metric)
+    values = scored[metric].astype(float)
+    by_user = values.groupby(scored["user"])
     sums, counts = by_user.sum().to_numpy(), by_user.count().to_numpy()
     mean, users = float(values.mean()), len(sums)
     if users < 2:

@@ -27,7 +27,7 @@ class VectorIndex:
 
     def remove(self, ids: Sequence[str]) -> None:
         if labels := [self._labels.pop(id) for id in ids if id in self._labels]:
-            self._index.remove_ids(np.array(labels))
+            self._index.remove_ids(faiss.IDSelectorBatch(np.array(labels)))
             for label in labels:
                 del self._ids[label]
 

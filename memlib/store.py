@@ -51,7 +51,7 @@ class Store:
 
     def __init__(self, path: StorePath = None, user: str = "default") -> None:
         self.user = user
-        self._name = ":memory:" if path is None else Path(path).expanduser()
+        self._name = ":memory:" if path in (None, ":memory:") else Path(path).expanduser()
         try:
             if isinstance(self._name, Path) and not self._name.exists():
                 self._name.touch(mode=0o600)
@@ -95,6 +95,8 @@ class Store:
 
     def add_turns(self, turns: Iterable[Turn]) -> list[Turn]:
         """Store the turns, and return those that were new."""
+        if isinstance(turns, Turn):
+            raise MemlibError("observe takes a list of turns: write [turn].")
         new = []
         with self.transaction():
             for turn in turns:
