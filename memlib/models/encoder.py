@@ -32,6 +32,8 @@ class Encoder:
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """Shape (texts, width), float32."""
+        if isinstance(texts, str):
+            raise MemlibError("encode takes a list of texts: write [text].")
         known = {} if self._remembered is None else self._remembered
         if new := [text for text in dict.fromkeys(texts) if text not in known]:
             vectors = self._network.encode(new, show_progress_bar=False).astype(np.float32)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, TextIteratorStreamer
 
 from memlib.errors import MemlibError
+from memlib.models import attention
 from memlib.models.loading import best_device, best_dtype, fetching
 from memlib.models.replies import Prompt, Reply, ReplyCache
 from memlib.models.scales import CHAT_MODEL
@@ -25,6 +26,8 @@ from memlib.progress import progress
 
 BATCH_PROMPTS = 48
 BATCH_TOKENS = 12_000
+# Answers are short, so reading is the cost, and that is fastest while it fits in the processor's cache.
+ENCODER_DECODER_BATCH_TOKENS = 4_000
 
 
 def load_network(name: str) -> Any:
@@ -34,10 +37,16 @@ def load_network(name: str) -> Any:
         if getattr(config, "dense_act_fn", None) == "gelu_new":
             config.dense_act_fn = "gelu_pytorch_tanh"  # the same function in one kernel instead of eight
         kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-        return kind.from_pretrained(name, config=config, dtype=best_dtype()).to(best_device()).eval()
+        network = kind.from_pretrained(name, config=config, dtype=best_dtype()).to(best_device()).eval()
+    if network.config._attn_implementation == "sdpa":
+        network.set_attn_implementation(attention.NAME)
+    return network
 
 
-_shared_network = functools.cache(load_network)
+@functools.cache
+def _shared_network(name: str, fingerprint: str) -> tuple[Any, Lock]:
+    """The fingerprint is part of the key, so that weights retrained in the same folder are loaded again."""
+    return load_network(name), Lock()
 
 
 class LanguageModel:
@@ -52,7 +61,7 @@ class LanguageModel:
 
     @property
     def network(self) -> Any:
-        return _shared_network(self.name)
+        return _shared_network(self.name, _fingerprint(self.name))[0]
 
     @functools.cached_property
     def tokenizer(self) -> Any:
@@ -84,6 +93,8 @@ class LanguageModel:
 
     def generate(self, prompts: Sequence[Prompt | str], max_tokens: int = 64, **decoding: Any) -> list[Reply]:
         """Greedy replies, in batches of like length. `decoding` goes to transformers' `generate`."""
+        if isinstance(prompts, str | Prompt):
+            raise MemlibError("generate takes a list of prompts: write [prompt].")
         asked = [Prompt(prompt) if isinstance(prompt, str) else prompt for prompt in prompts]
         requests = [self._request(prompt, max_tokens, decoding) for prompt in asked]
         replies = {request: reply for request in requests if self._cache and (reply := self._cache.get(request))}
@@ -109,7 +120,8 @@ class LanguageModel:
             room = 0
             for _, minus_length, request in group:
                 if not room:
-                    room = max(1, min(BATCH_PROMPTS, BATCH_TOKENS // max(1, -minus_length)))
+                    tokens = ENCODER_DECODER_BATCH_TOKENS if self.network.config.is_encoder_decoder else BATCH_TOKENS
+                    room = max(1, min(BATCH_PROMPTS, tokens // max(1, -minus_length)))
                     batches.append([])
                 batches[-1].append(request)
                 room -= 1
@@ -124,21 +136,28 @@ class LanguageModel:
             output = network.generate(**inputs, **settings)
         given = 1 if network.config.is_encoder_decoder else inputs["attention_mask"].shape[1] * ("input_ids" in inputs)
         seconds = (time.perf_counter() - started) / len(prompts)
-        return [
-            Reply((prompt.opening + self.tokenizer.decode(ids, skip_special_tokens=True)).strip(), end in ids, seconds)
-            for prompt, ids in zip(prompts, output[:, given:].tolist(), strict=True)
-        ]
+        stops = network.generation_config.eos_token_id
+        ends = {end, *(stops if isinstance(stops, list) else [stops])}
+        replies = []
+        for prompt, ids in zip(prompts, output[:, given:].tolist(), strict=True):
+            text = self._opening(prompt) + self.tokenizer.decode(ids, skip_special_tokens=True)
+            replies.append(Reply(text.strip(), not ends.isdisjoint(ids), seconds))
+        return replies
+
+    def _opening(self, prompt: Prompt) -> str:
+        """An encoder-decoder starts a new text, so it writes no space after the opening."""
+        return prompt.opening + " " * bool(prompt.opening and self.network.config.is_encoder_decoder)
 
     def stream(self, prompt: Prompt, max_tokens: int = 96, **decoding: Any) -> Iterator[str]:
         """The reply, piece by piece as it is written."""
         streamer = TextIteratorStreamer(self.tokenizer, skip_prompt=True, skip_special_tokens=True)
-        abandoned = Event()
+        opening, abandoned = self._opening(prompt), Event()
         decoding |= {"streamer": streamer, "stopping_criteria": [lambda *_, **__: abandoned.is_set()]}
         with ThreadPoolExecutor(1) as pool:
             writing = pool.submit(self._generate_batch, [prompt], max_tokens, decoding)
             writing.add_done_callback(lambda _: streamer.on_finalized_text("", stream_end=True))
             try:
-                yield prompt.opening
+                yield opening
                 yield from filter(None, streamer)
             finally:
                 abandoned.set()
@@ -160,7 +179,7 @@ class LanguageModel:
                 logits = read.logits.expand(len(rows), -1, -1)
                 if ids.shape[1] > 1:
                     read.past_key_values.batch_repeat_interleave(len(rows))
-                    logits = torch.cat([logits, network(ids[:, :-1], past_key_values=read.past_key_values).logits], 1)
+                    logits = torch.cat([logits, network(ids[:, :-1], cache=read.past_key_values).logits], 1)
         log_probabilities = logits.float().log_softmax(-1).gather(2, ids[..., None])[..., 0]
         return (log_probabilities * mask).sum(1).tolist()
 
@@ -184,19 +203,37 @@ class LanguageModel:
     @contextmanager
     def _using(self, adapter: str | None) -> Iterator[None]:
         """Switch an adapter on for one call only, so that it never reaches another user's prompt."""
-        if adapter is not None:
-            name = _fingerprint(adapter)
-            with fetching(adapter):
-                if name not in getattr(self.network, "peft_config", {}):
-                    self.network.load_adapter(adapter, adapter_name=name)
-            self.network.set_adapter(name)
-            self.network.enable_adapters()
-        try:
-            with torch.inference_mode():
-                yield
-        finally:
+        network, lock = _shared_network(self.name, _fingerprint(self.name))
+        # A stream writes on its own thread, and the switch is shared by all who use these weights.
+        with lock:
             if adapter is not None:
-                self.network.disable_adapters()
+                _attach(network, adapter)
+            try:
+                with torch.inference_mode():
+                    yield
+            finally:
+                if adapter is not None:
+                    network.disable_adapters()
+
+
+def _attach(network: Any, adapter: str) -> None:
+    """Make this the network's only adapter, and switch it on."""
+    name = _fingerprint(adapter)
+    if name not in getattr(network, "peft_config", {}):
+        _detach(network)
+        try:
+            with fetching(adapter):
+                network.load_adapter(adapter, adapter_name=name)
+        except BaseException:
+            _detach(network)  # or the next call would take its untrained layers for the adapter
+            raise
+    network.set_adapter(name)
+    network.enable_adapters()
+
+
+def _detach(network: Any) -> None:
+    if getattr(network, "_hf_peft_config_loaded", False):
+        network.delete_adapter(list(network.peft_config))
 
 
 def _fingerprint(source: str) -> str:

@@ -31,7 +31,8 @@ def describe_hardware() -> str:
     if torch.cuda.is_available():
         processor = torch.cuda.get_device_name()
     else:
-        processor = f"{torch.cpu.get_capabilities().get('cpu_name', 'CPU')}, {os.cpu_count()} cores"
+        name = torch.cpu.get_capabilities().get("cpu_name", "CPU")
+        processor = f"{name}, {torch.get_num_threads()} of {os.cpu_count()} cores"
     return f"{processor}, {str(best_dtype()).removeprefix('torch.')}"
 
 
@@ -46,5 +47,6 @@ def fetching(name: str) -> Iterator[None]:
     except (OSError, ValueError, SafetensorError) as error:
         raise MemlibError(
             f"Cannot load the model {name!r}. Check the name and the network, or give a folder that holds it. "
+            f"If its download was damaged, delete it from the Hugging Face cache. "
             f"The cause: {str(error).partition(chr(10))[0]}"
         ) from error
