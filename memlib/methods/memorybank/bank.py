@@ -118,9 +118,10 @@ class MemoryBank(StoredMemory):
     def consolidate(self, *, now: datetime) -> None:
         """Write what is missing or out of date. `format_failures` counts what the model failed to write."""
         self._catch_up()
-        self.format_failures = 0
+        self.format_failures = self.writer.lost_parts = 0
         self._write(list(self._daily_jobs(now)))
         self._write(list(self._overview_jobs()))
+        self.format_failures += self.writer.lost_parts
 
     def _daily_jobs(self, now: datetime) -> Iterator[Job]:
         for day in sorted(self._days):
@@ -158,6 +159,9 @@ class MemoryBank(StoredMemory):
             ]
             self.format_failures += len(batch) - len(written)
             with self._writing():
+                # Another process may have erased a source while the model was writing.
+                kept = {turn.id for day in self._days.values() for turn in day}
+                written = [entry for entry in written if kept.issuperset(entry.sources)]
                 self._replace([self._entries[entry.id] for entry in written if entry.id in self._entries], written)
 
     def _load(self) -> None:

@@ -1,6 +1,7 @@
 """Finding the days that a question names, in English or Chinese."""
 
 import re
+from calendar import isleap
 from datetime import date
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -28,6 +29,8 @@ def named_days(query: str, today: date) -> set[date]:
         month = int(match["month"]) if match["month"].isdigit() else MONTHS.index(match["month"][:3].lower()) + 1
         day = int(match["day"])
         year = int(match["year"] or today.year - ((month, day) > (today.month, today.day)))
+        while not match["year"] and (month, day) == (2, 29) and not isleap(year):
+            year -= 1
         try:
             days.add(date(year, month, day))
         except ValueError:

@@ -16,6 +16,7 @@ INSTRUCTIONS = {
         "daily_note": "From these messages, describe {name}'s personality, interests and mood in one sentence.",
         "portrait": "From these daily notes, describe {name}'s personality and interests in one sentence.",
         "opening": "{name} is",
+        "summary_opening": "They talked about",
     },
     "zh": {
         "daily_summary": "请用两句话总结这段对话中的事件和关键信息。",
@@ -23,6 +24,7 @@ INSTRUCTIONS = {
         "daily_note": "请根据这些消息，用一句话描述{name}的性格、兴趣和心情。",
         "portrait": "请根据这些每日记录，用一句话描述{name}的性格和兴趣。",
         "opening": "{name}是",
+        "summary_opening": "他们谈到了",
     },
 }
 PROMPT_TOKENS = 1500
@@ -50,12 +52,14 @@ class ModelWriter:
 
     def __init__(self, model: LanguageModel, language: str = "en") -> None:
         self.model, self.name, self._wording = model, model.name, INSTRUCTIONS[language]
+        self.lost_parts = 0  # parts of long tasks that are missing from a text that was written
 
     def prompt(self, task: Task) -> Prompt:
         text, instruction = "\n".join(task.lines), self._wording[task.kind].format(name=task.name)
         if task.name:
             return Prompt(f"{text}\n\n{instruction}", opening=self._wording["opening"].format(name=task.name))
-        return Prompt(text, system=instruction)
+        # Left to open its own reply, a small model often carries the conversation on.
+        return Prompt(text, system=instruction, opening=self._wording["summary_opening"])
 
     def write(self, tasks: Sequence[Task]) -> list[str]:
         """One text a task, or "" where the model did not finish a sentence."""
@@ -70,6 +74,7 @@ class ModelWriter:
                 (prompt, reply.text if reply.finished else whole_sentences(reply.text)) for prompt, reply in written
             ]
             texts.append(tuple(text for prompt, text in whole if text.strip(" .") not in ("", prompt.opening)))
+            self.lost_parts += len(prompts) - len(texts[-1]) if texts[-1] else 0
         longer = [replace(task, lines=lines) for task, lines in zip(tasks, texts, strict=True) if len(lines) > 1]
         merged = iter(self.write(longer))
         return [next(merged) if len(lines) > 1 else "".join(lines) for lines in texts]
@@ -77,7 +82,7 @@ class ModelWriter:
     def _split(self, task: Task) -> list[Task]:
         parts: list[list[str]] = [[]]
         room = PROMPT_TOKENS
-        for line in (piece for line in task.lines for piece in textwrap.wrap(line, 2 * LINE_CHARACTERS)):
+        for line in (piece for whole in task.lines for piece in textwrap.wrap(whole, 2 * LINE_CHARACTERS)):
             tokens = len(self.model.text_ids(line))
             if tokens > room and parts[-1]:
                 parts.append([])
@@ -91,6 +96,7 @@ class QuotingWriter:
     """Quotes the two most typical lines. The default for Chinese, in which the small models write nonsense."""
 
     name = "quotes"
+    lost_parts = 0
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
