@@ -13,6 +13,7 @@ from memlib.datasets.public import fetch, parse_json, read_text
 from memlib.datasets.records import Benchmark, Conversation, Question
 from memlib.errors import MemlibError
 from memlib.memory import Turn
+from memlib.metrics import declines, words
 
 CATEGORIES = {"1": "multi-hop", "2": "temporal", "3": "open-domain", "4": "single-hop", "5": "adversarial"}
 ADVERSARIAL = "5"
@@ -32,6 +33,7 @@ class _Question(BaseModel):
     category: int = Field(ge=1, le=5)
     evidence: list[str]
     answer: str | int | float | None = None
+    adversarial_answer: str | int | float | None = None
 
 
 class _Sample(BaseModel):
@@ -83,4 +85,7 @@ def _question(id: str, raw: _Question, time: datetime, turn_ids: set[str], repai
     repairs["numeric answers turned into text"] += isinstance(raw.answer, int | float)
     category = str(raw.category)
     answer = None if category == ADVERSARIAL else "" if raw.answer is None else str(raw.answer)
-    return Question(id, raw.question, time, category, answer, evidence)
+    # "Not sure, but <the trap>" is wrong too. A trap that a refusal would itself contain cannot count against it.
+    trap = str(raw.adversarial_answer or "") if category == ADVERSARIAL else ""
+    rivals = () if declines(trap) or words(trap) in ([], ["no"]) else (trap,)
+    return Question(id, raw.question, time, category, answer, evidence, rivals=rivals)

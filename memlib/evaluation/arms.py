@@ -28,6 +28,10 @@ class Arms:
     language: str = "en"
     cache: bool = False
 
+    def __post_init__(self) -> None:
+        if self.language not in ENCODERS:
+            raise MemlibError(f"Unknown language {self.language!r}. Choose from {', '.join(ENCODERS)}.")
+
     @cached_property
     def encoder(self) -> Encoder:
         return Encoder(self.encoder_name or ENCODERS[self.language], remember=True)
@@ -44,6 +48,8 @@ class Arms:
         }
         if isinstance(method, str) and method not in named and ":" not in method:
             raise MemlibError(f"Unknown method {method!r}. Choose from {', '.join(named)}, or give module:Class.")
+        if not isinstance(method, str) and not callable(method):
+            raise MemlibError(f"Each user needs a fresh memory: give the class {type(method).__name__}, not an object.")
         memory = (named.get(method) or _import(method))() if isinstance(method, str) else method()
         if not isinstance(memory, Memory):
             raise MemlibError(f"{type(memory).__name__} is not a memory: it needs observe, recall and forget.")

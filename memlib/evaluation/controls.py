@@ -39,7 +39,8 @@ class WrongUser(Dense):
             raise MemlibError("wrong_user needs a second, unrelated conversation.")
         own = list(groups).index(conversation.pair or conversation.user)
         stranger = list(groups.values())[(own + 1) % len(groups)]
-        ahead = max(0.0, instant(stranger.turns[-1].time) - min(instant(q.time) for q in conversation.questions))
+        asked = min(instant(question.time) for question in conversation.questions)
+        ahead = max([0.0, *(instant(turn.time) - asked for turn in stranger.turns)])
         shift = timedelta(days=math.ceil(ahead / 86_400))
         super().observe(replace(turn, id=f"stranger {turn.id}", time=turn.time - shift) for turn in stranger.turns)
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import groupby
 from typing import Any
 
@@ -42,7 +43,7 @@ def ask(memory: Memory, conversation: Conversation, k: int = 10) -> list[Trial]:
         unheard = unheard[len(heard) :]
         memory.observe(heard)
         call_optional(memory, "consolidate", now=now)
-        held, write_failures = call_optional(memory, "entries", now=now), getattr(memory, "format_failures", 0)
+        held, write_failures = _recallable(memory, now), getattr(memory, "format_failures", 0)
         for question in questions:
             started = time.perf_counter()
             recall = memory.recall(question.text, now=now, k=k)
@@ -50,6 +51,12 @@ def ask(memory: Memory, conversation: Conversation, k: int = 10) -> list[Trial]:
                 raise MemlibError(f"{type(memory).__name__}.recall must return a Recall: use Recall.of(entries).")
             trials.append(Trial(conversation, question, recall, held, time.perf_counter() - started, write_failures))
     return trials
+
+
+def _recallable(memory: Memory, now: datetime) -> list[Entry] | None:
+    """A note that is never searched must not hide that the evidence has faded."""
+    held, kinds = call_optional(memory, "entries", now=now), getattr(memory, "searched_kinds", None)
+    return None if held is None else [entry for entry in held if kinds is None or entry.kind in kinds]
 
 
 def score_answer(question: Question, answer: str) -> dict[str, float]:
@@ -67,13 +74,17 @@ def grade(trials: Sequence[Trial], reader: Reader | None, method: str, seed: int
     """One row a trial. With no reader, only retrieval is scored."""
     rows = [{"method": method, "seed": seed} | _retrieval_row(trial) for trial in trials]
     if reader is not None:
-        readings = [reader.prepare(trial.question.text, trial.recall, trial.question.time) for trial in trials]
+        readings = [_prepare(trial, reader) for trial in trials]
         pairs = list(zip(trials, readings, strict=True))
         written = iter(reader.answer([reading for trial, reading in pairs if not trial.question.options]))
         for row, (trial, reading) in zip(rows, progress(pairs, "Scoring"), strict=True):
             options = trial.question.options
             row |= _answer_row(trial, reading, reader.choose(reading, options) if options else next(written))
     return pd.DataFrame(rows)
+
+
+def _prepare(trial: Trial, reader: Reader) -> Reading:
+    return reader.prepare(trial.question.text, trial.recall, trial.question.time)
 
 
 def _retrieval_row(trial: Trial) -> dict[str, Any]:
@@ -116,12 +127,14 @@ def evaluate(
 ) -> pd.DataFrame:
     """Score a method, given as a name, "module:Class", or anything that makes a memory when called."""
     everyone, arms = [conversation for conversation in conversations if conversation.questions], arms or Arms()
+    if not everyone:
+        raise MemlibError("There are no questions to ask. Give at least one conversation that has some.")
     name = name or (method if isinstance(method, str) else getattr(method, "__name__", "custom"))
     trials: list[Trial] = []
     for conversation in progress(everyone, name):
         memory = arms.build(method, conversation, everyone)
-        trials += ask(memory, conversation, k)
-        last = trials[-1]
-        if reader and isinstance(memory, FullContext) and reader.prepare("", last.recall, last.question.time).cut:
+        asked = ask(memory, conversation, k)
+        if reader and isinstance(memory, FullContext) and any(_prepare(trial, reader).cut for trial in asked):
             raise MemlibError(f"The history of {conversation.user} does not fit in {reader.budget} tokens.")
+        trials += asked
     return grade(trials, reader, name)
