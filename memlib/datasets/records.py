@@ -39,6 +39,7 @@ class Benchmark:
     source: str
     conversations: tuple[Conversation, ...]
     repairs: dict[str, int]
+    language: str = "en"
 
     def __post_init__(self) -> None:
         users = [conversation.user for conversation in self.conversations]

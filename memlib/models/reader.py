@@ -21,6 +21,7 @@ class Style:
 
     text: str
     system: str = ""
+    opening: str = ""  # the first words of every reply
     max_tokens: int = 32
     decoding: dict[str, Any] = field(default_factory=dict)
 
@@ -57,7 +58,7 @@ class Reader:
         def prompt_with(context: str) -> Prompt:
             fields = {"context": context or "(nothing)", "question": question, "today": spell_date(now)}
             text, system = self.style.text.format(**fields), self.style.system.format(**fields)
-            return Prompt(text, system, adapter=recall.adapter, soft_prompt=recall.soft_prompt)
+            return Prompt(text, system, self.style.opening, recall.adapter, recall.soft_prompt)
 
         def tokens(context: str) -> int:
             return soft_tokens + len(self.model.prompt_ids(prompt_with(context)))

@@ -1,0 +1,84 @@
+"""Recorded results: a table of rows in data/results, and beside it how each method's rows were made."""
+
+import json
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+from memlib.errors import MemlibError
+from memlib.paths import RESULTS
+
+KEYS = ["method", "seed", "user", "question"]
+TEXT_COLUMNS = dict.fromkeys(["method", "dataset", "user", "question", "category", "split", "recalled_on"], "str")
+# A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
+FORMULA = r"^(?=['=+\-@\t\r])"
+
+
+def record(
+    name: str, rows: pd.DataFrame, *, command: str, models: Sequence[str], data: str, folder: Path = RESULTS
+) -> None:
+    """Replace these methods' rows, within these datasets if the rows name any, and leave the rest as they are.
+
+    The answers are left out: they may quote data that is not ours to publish.
+    """
+    from memlib.models.loading import describe_hardware  # loads torch, which reading results must not
+
+    table, notes_file = folder / f"{name}.csv", folder / f"{name}.json"
+    rows = rows.drop(columns="answer", errors="ignore")
+    arms = _arms(rows)
+    if table.exists():
+        earlier = recorded(name, folder)
+        rows = pd.concat([earlier[~_arms(earlier).isin(arms)], rows], ignore_index=True)
+    note = {"command": command, "models": list(models), "data": data, "hardware": describe_hardware()}
+    note["versions"] = ", ".join(f"{package} {version(package)}" for package in ("torch", "transformers"))
+    notes = json.loads(notes_file.read_text(encoding="utf-8")) if notes_file.exists() else {}
+    text = rows.select_dtypes(["str", "object"]).columns
+    escaped = rows.assign(**{column: rows[column].replace(FORMULA, "'", regex=True) for column in text})
+    folder.mkdir(parents=True, exist_ok=True)
+    _write(table, escaped.round(4).to_csv(index=False, float_format="%.10g", lineterminator="\n"))
+    _write(notes_file, json.dumps(notes | dict.fromkeys(arms, note), indent=1, sort_keys=True) + "\n")
+
+
+def recorded(name: str, folder: Path = RESULTS) -> pd.DataFrame:
+    path = folder / f"{name}.csv"
+    try:
+        rows = pd.read_csv(path, dtype=TEXT_COLUMNS, keep_default_na=False, na_values=[""])
+    except (OSError, ValueError) as error:
+        raise MemlibError(f"Cannot read the results in {path}. Restore the file, or rerun at full scale.") from error
+    if "method" not in rows:
+        raise MemlibError(f"{path} has no column 'method'. Results are comma-separated, with the header first.")
+    text = rows.select_dtypes("str").columns
+    return rows.assign(**{column: rows[column].str.removeprefix("'") for column in text})
+
+
+def confirm(live: pd.DataFrame, records: pd.DataFrame, **tolerances: float) -> str:
+    """Fail if rows scored just now differ from the records, on average, by more than a metric's tolerance.
+
+    Some room is needed: bfloat16 and float32 processors break near ties differently.
+    """
+    both = live.merge(records, on=KEYS, suffixes=("", " recorded"))
+    if both.empty or len(both) != len(live):
+        raise MemlibError(f"The records hold {len(both)} rows for these {len(live)}. Rerun at full scale.")
+    gaps = {}
+    for metric, tolerance in tolerances.items():
+        now, before = both[metric].astype(float), both[f"{metric} recorded"].astype(float)
+        gaps[metric] = (now - before).abs().mean()
+        if not gaps[metric] <= tolerance or not now.isna().equals(before.isna()):
+            raise MemlibError(
+                f"The records are stale: {metric} differs by {gaps[metric]:.3f} a question, and {tolerance} is allowed. "
+                "Rerun at full scale."
+            )
+    found = ", ".join(f"{metric} {gap:.3f} (allowed {tolerances[metric]})" for metric, gap in gaps.items())
+    return f"{len(both)} rows scored live agree with the records. Mean difference: {found}."
+
+
+def _arms(rows: pd.DataFrame) -> pd.Series:
+    return rows["method"] + " on " + rows["dataset"] if "dataset" in rows else rows["method"]
+
+
+def _write(path: Path, text: str) -> None:
+    unfinished = path.with_suffix(".part")
+    unfinished.write_text(text, encoding="utf-8", newline="")
+    unfinished.replace(path)

@@ -1,0 +1,85 @@
+"""Talking to any memory: the loop itself, and a still picture of one exchange."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta
+from uuid import uuid4
+
+from matplotlib.figure import Figure
+
+from memlib.errors import MemlibError
+from memlib.lessons.look import BLUE, GREY, INK, PALE, canvas, wrapped
+from memlib.memory import Entry, Memory, Recall, Turn, call_optional, instant, spell_date
+from memlib.models.reader import Reader
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A message, its reply, and all that the reply was written from."""
+
+    message: str
+    now: datetime
+    recalled: tuple[Entry, ...]
+    shown: tuple[Entry, ...]  # those that fitted in the prompt
+    prompt: str
+    tokens: int
+    reply: str = ""
+
+
+class Chat:
+    """Each message is answered from the memory alone: the model sees no transcript."""
+
+    def __init__(self, memory: Memory, reader: Reader, *, name: str = "user", k: int = 3) -> None:
+        self.memory, self.reader, self.name, self.k = memory, reader, name, k
+        self._spoken: list[datetime] = []
+
+    def say(self, message: str, day: date, *, remember: bool = True) -> Exchange:
+        *_, finished = self.stream(message, day, remember=remember)
+        return finished
+
+    def stream(self, message: str, day: date, *, remember: bool = True) -> Iterator[Exchange]:
+        """The exchange as its reply grows. With `remember=False`, the memory is neither read nor written."""
+        if not message.strip():
+            raise MemlibError("Type a message first.")
+        now, recall = self._next_moment(day), Recall()
+        if remember:
+            # Only days that are over are summarised, or every message would rewrite today's summary.
+            call_optional(self.memory, "consolidate", now=datetime.combine(day, time.min) - timedelta.resolution)
+            recall = self.memory.recall(message, now=now, k=self.k)
+        reading = self.reader.prepare(message, recall, now)
+        prompt = self.reader.model.render(reading.prompt)
+        exchange = Exchange(message, now, tuple(recall.entries), reading.shown, prompt, reading.tokens)
+        for piece in self.reader.stream(reading):
+            exchange = replace(exchange, reply=(exchange.reply + piece).lstrip())
+            yield exchange
+        if remember:
+            said = [(self.name, message), ("assistant", exchange.reply)]
+            self.memory.observe([Turn(uuid4().hex, speaker, text, now) for speaker, text in said])
+            call_optional(self.memory, "reinforce", replace(recall, entries=reading.shown), now=now)
+            self._spoken.append(now)
+
+    def _next_moment(self, day: date) -> datetime:
+        """Noon, or just after the last thing said that day, so that all of the day so far can be recalled."""
+        held = call_optional(self.memory, "entries", now=datetime.combine(day, time.max)) or []
+        noon = datetime.combine(day, time(12))
+        times = [noon, *(entry.time for entry in held), *(spoken for spoken in self._spoken if spoken.date() == day)]
+        return noon + timedelta(seconds=max(map(instant, times)) - instant(noon) + 1)
+
+
+def draw_exchange(exchange: Exchange, title: str) -> Figure:
+    """The message and reply on the left, and on the right what was recalled."""
+    size = (9, max(2.4, 1.2 + 0.62 * len(exchange.recalled)))
+    figure, (talk, memory) = canvas(title, "Live", 2, size, width_ratios=(2, 3))
+    talk.set_axis_off()
+    talk.set_title(spell_date(exchange.now), color=GREY)
+    for x, y, text, ink, paper in ((0.97, 0.93, exchange.message, "white", BLUE), (0, 0.58, exchange.reply, INK, "#EEE")):
+        bubble = {"boxstyle": "round,pad=0.6", "fc": paper, "ec": "none"}
+        side = "right" if x else "left"
+        talk.text(x, y, wrapped(text, 42, 6), ha=side, ma="left", va="top", c=ink, size=9.5, bbox=bubble, parse_math=False)
+    for row, entry in enumerate(exchange.recalled):
+        memory.barh(row + 0.3, entry.score, 0.13, color=BLUE if entry in exchange.shown else PALE)
+        memory.text(0.01, row + 0.18, wrapped(entry.line, 78, 2), va="bottom", size=8.5, parse_math=False)
+    highest = max([1.0, *(entry.score for entry in exchange.recalled)])
+    memory.set(xlim=(0, highest), ylim=(max(1, len(exchange.recalled)) - 0.5, -0.5), yticks=[])
+    memory.set(title="Recalled" if exchange.recalled else "Nothing recalled", xlabel="Retrieval score")
+    return figure

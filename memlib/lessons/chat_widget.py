@@ -1,0 +1,74 @@
+"""The chat widget, for any method."""
+
+from datetime import date
+
+import ipywidgets as widgets
+
+from memlib.errors import MemlibError
+from memlib.lessons import markup
+from memlib.lessons.chat import Chat, Exchange
+from memlib.lessons.look import BLUE, GREY
+from memlib.memory import spell_date
+
+BUBBLE = "border-radius:12px;padding:7px 11px;margin:4px;max-width:85%;width:fit-content;"
+
+
+class ChatWidget(widgets.HBox):
+    """The talk on the left. On the right, what the latest reply was written from."""
+
+    def __init__(self, chat: Chat, day: date | None = None) -> None:
+        self.chat, self._earlier = chat, ""
+        self.day = widgets.DatePicker(value=day or date.today(), description="Date", layout={"width": "240px"})
+        self.remember = widgets.Checkbox(True, description="Memory on", indent=False, layout={"width": "120px"})
+        self.message = widgets.Text(placeholder="Type a message", layout={"flex": "1"})
+        self.send = widgets.Button(description="Send", button_style="primary", layout={"width": "70px"})
+        self.transcript, self.status = widgets.HTML().add_class("memlib-transcript"), widgets.HTML()
+        self.recalled = widgets.HTML(markup.text("What is recalled appears here.")).add_class("memlib-recalled")
+        self.prompt = widgets.HTML().add_class("memlib-prompt")
+        self.send.on_click(lambda _: self.submit())
+        # Text has no public event for Enter alone: `value` also changes when the box loses focus.
+        self.message.on_msg(lambda _, content, __: self.submit() if content.get("event") == "submit" else None)
+        controls, entry = widgets.HBox([self.day, self.remember]), widgets.HBox([self.message, self.send])
+        self._show("")
+        left = widgets.VBox([controls, self.transcript, entry, self.status], layout={"width": "50%"})
+        right_layout = {"width": "50%", "max_height": "440px", "overflow": "auto", "padding": "0 0 0 12px"}
+        right = widgets.Box([widgets.VBox([self.recalled, self.prompt])], layout=right_layout | {"display": "block"})
+        super().__init__([left, right])
+
+    def submit(self) -> None:
+        self.send.disabled, self.status.value = True, markup.text("Thinking…")
+        try:
+            if self.day.value is None:
+                raise MemlibError("Choose a date first.")
+            for exchange in self.chat.stream(self.message.value, self.day.value, remember=self.remember.value):
+                self._explain(exchange)
+                self._show(self._bubbles(exchange))
+            self._earlier += self._bubbles(exchange)
+            self.message.value = self.status.value = ""
+        except MemlibError as error:
+            self._show("")
+            self.status.value = markup.text(error)
+        finally:
+            self.send.disabled = False
+
+    def _bubbles(self, exchange: Exchange) -> str:
+        stamp = spell_date(exchange.now) + ("" if self.remember.value else ", memory off")
+        return (
+            markup.box(markup.text(stamp), f"text-align:center;color:{GREY};font-size:85%;margin-top:6px")
+            + markup.box(markup.text(exchange.message), f"{BUBBLE}background:{BLUE};color:white;margin-left:auto")
+            + markup.box(markup.text(exchange.reply or "…"), f"{BUBBLE}background:#8882")
+        )
+
+    def _show(self, latest: str) -> None:
+        # A reversed column stays scrolled to its end.
+        frame = "height:330px;overflow:auto;display:flex;flex-direction:column-reverse;border:1px solid #8884"
+        self.transcript.value = markup.box(markup.box(self._earlier + latest, "padding:4px"), frame)
+
+    def _explain(self, exchange: Exchange) -> None:
+        rows = [
+            (f"{entry.score:.2f}", entry.line + ("" if entry in exchange.shown else " (cut from the prompt)"))
+            for entry in exchange.recalled
+        ]
+        self.recalled.value = markup.table(["Score", "Recalled"], rows or [("", "Nothing")])
+        code = markup.box(markup.text(exchange.prompt), "font:85% monospace;background:#8881;padding:6px")
+        self.prompt.value = f"<b>The exact prompt ({exchange.tokens} tokens)</b>{code}"

@@ -1,0 +1,103 @@
+"""Checkers for the exercises. Each case is there to catch one mistake, which its hint explains."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from memlib.errors import MemlibError
+
+
+@dataclass(frozen=True)
+class Case:
+    arguments: tuple[Any, ...]
+    expected: Any
+    hint: str
+
+
+EXERCISES = {
+    "best_k": [
+        Case(([0.1, 0.9, 0.5], 2), [1, 2], "Return positions, highest score first."),
+        Case(([0.3], 5), [0], "There may be fewer than k memories."),
+        Case(([0.3, 0.4], 0), [], "A slice [-0:] is the whole list."),
+    ],
+    "word_overlap": [
+        Case(("my dog", "my cat"), 0.5, "Divide by the number of distinct words in the query."),
+        Case(("Which DOG?", "a dog, a dog"), 0.5, "Ignore case and punctuation, and count a word once."),
+        Case(("?", "my cat"), 0.0, "A query may have no words."),
+    ],
+    "still_true": [
+        Case(([("a", True, None), ("b", False, None)],), ["a"], "Keep only the turns that matter."),
+        Case(([("a", True, None), ("b", True, "a"), ("c", True, "b")],), ["c"], "A replacement can be replaced."),
+    ],
+    "leaked_share": [
+        Case((["hi", "bye", "yes"], ["hi", "no"]), 0.5, "It is a share of the test texts."),
+        Case((["I like tea"], ["i like TEA", "no"]), 0.5, "A change of case does not make a text new."),
+        Case((["hi"], ["hi", "hi", "hi", "no"]), 0.75, "Each copy in the test set is scored, so each counts."),
+    ],
+    "evidence_recall": [
+        Case((["a", "b", "c"], ["a", "z"], 2), 0.5, "Divide by the size of the evidence."),
+        Case((["a", "b", "c"], ["c"], 2), 0.0, "Only the first k turns count."),
+        Case((["a", "a", "b"], ["b"], 2), 1.0, "Count distinct turns: a repeat does not use up a place."),
+    ],
+    "paired_gaps": [
+        Case(({"u": 1.0}, {"u": 0.25}), {"u": 0.75}, "Subtract the baseline from the method."),
+        Case(({"u": 1, "v": 0}, {"v": 0, "u": 1}), {"u": 0, "v": 0}, "Pair by user, not by position."),
+    ],
+    "pair_up": [
+        Case((["user", "assistant"] * 2,), [[0, 1], [2, 3]], "Return the positions of each exchange."),
+        Case((["user", "user", "assistant"],), [[0], [1, 2]], "A user may speak twice in a row."),
+        Case((["assistant", "user"],), [[0], [1]], "A turn with no partner stands alone. Do not lose it."),
+    ],
+    "lines_that_fit": [
+        Case(([40, 40, 40], 20, 100), 2, "The question uses up tokens too, and an exact fit is a fit."),
+        Case(([40, 90, 5], 20, 100), 1, "Stop at the first line that is too long: do not skip to a worse one."),
+    ],
+    "repaired_retention": [
+        Case((0, 1), 1.0, "A memory starts at full retention."),
+        Case((5, 1), math.exp(-5), "With S = 1, R falls to 1/e in one day. The paper has no 5."),
+        Case((5, 3), math.exp(-5 / 3), "Strength must slow the decay, so it divides t."),
+    ],
+    "days_until_faded": [
+        Case((1, math.exp(-2)), 2.0, "Solve exp(-t/S) = threshold for t, with the natural logarithm."),
+        Case((3, math.exp(-2)), 6.0, "The time grows in step with strength."),
+        Case((3, 0), math.inf, "At a threshold of 0, nothing ever fades."),
+    ],
+    "reply_labels": [
+        Case(([5, 6], [7, 2], 4), [-100, -100, 7, 2], "The prompt gets -100, and the reply keeps its end token."),
+        Case(([5], [7, 2], 5), [-100, 7, 2, -100, -100], "Padding gets -100, or the model learns to stop at once."),
+    ],
+    "lora_size": [
+        Case((960, 960, 16), 30_720, "A is (rank, inputs) and B is (outputs, rank)."),
+        Case((960, 320, 16), 20_480, "A layer need not be square."),
+    ],
+}
+
+
+def verdict(function: Callable[..., Any]) -> str:
+    """What is wrong with the learner's function, found by its name. A function that returns None is unsolved."""
+    name = getattr(function, "__name__", repr(function))
+    if name not in EXERCISES:
+        raise MemlibError(f"There is no exercise {name!r}. Keep the function's name as it was given.")
+    for number, case in enumerate(EXERCISES[name]):
+        call = f"{name}({', '.join(map(repr, case.arguments))})"
+        try:
+            answer = function(*copy.deepcopy(case.arguments))
+        except Exception as error:
+            return f"✗ {call} raised {error!r}. {case.hint}"
+        if answer is None and number == 0:
+            return "Not solved yet."
+        if not _same(answer.tolist() if hasattr(answer, "tolist") else answer, case.expected):
+            return f"✗ {call} gave {answer!r}, not {case.expected!r}. {case.hint}"
+    return "✓ Correct."
+
+
+def check(function: Callable[..., Any]) -> None:
+    print(verdict(function))
+
+
+def _same(answer: Any, expected: Any) -> bool:
+    if isinstance(expected, float) and isinstance(answer, int | float):
+        return math.isclose(answer, expected, rel_tol=1e-6)
+    return answer == expected

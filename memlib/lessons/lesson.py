@@ -1,0 +1,61 @@
+"""A lesson's settings: its scale, its models, and what becomes of the rows that it scores."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import pandas as pd
+
+from memlib.evaluation.arms import Arms
+from memlib.evaluation.results import confirm, record, recorded
+from memlib.lessons.look import set_style
+from memlib.models.language import LanguageModel
+from memlib.models.scales import scale_named
+from memlib.paths import RESULTS, RUNS
+
+Size = TypeVar("Size")
+
+
+class Lesson:
+    """`models` may name a small_model, chat_model or reader_model. "" means the scale's own."""
+
+    def __init__(self, number: str, scale: str = "quick", *, public_data: bool = False, **models: str) -> None:
+        set_style()
+        usual = scale_named(scale)
+        self.scale = replace(usual, **{role: name for role, name in models.items() if name})
+        self.is_quick = usual.is_quick
+        # Only the models of the shipped records may replace them, or be checked against them.
+        self.is_standard = self.scale == usual and scale != "gpu"
+        self._command = f"memlib run {number} --scale {scale}" + " -p public_data true" * public_data
+        self._command += "".join(f" -p {role} {name}" for role, name in models.items() if name)
+        self._models = {getattr(self.scale, role) for role in models}
+
+    def size(self, quick: Size, full: Size) -> Size:
+        return quick if self.is_quick else full
+
+    def model(self, name: str) -> LanguageModel:
+        """For experiments: beyond quick, its replies are cached so that the lesson resumes."""
+        return LanguageModel(name, cache=not self.is_quick)
+
+    @cached_property
+    def arms(self) -> Arms:
+        return Arms(self.scale.chat_model, cache=not self.is_quick)
+
+    @property
+    def origin(self) -> str:
+        """For a plot's caption: where the rows that `settle` returns come from."""
+        return "Recorded" if self.is_quick and self.is_standard else "Live"
+
+    @property
+    def results(self) -> Path:
+        return RESULTS if self.is_standard else RUNS / self.scale.name / "results"
+
+    def settle(self, name: str, rows: pd.DataFrame, data: str, **tolerances: float) -> pd.DataFrame:
+        """At full scale, record the rows. At quick, check them against the records. Returns the rows to plot."""
+        if self.origin == "Live":
+            models = [*sorted(self._models), self.arms.encoder.name]
+            record(name, rows, command=self._command, models=models, data=data, folder=self.results)
+        elif tolerances:
+            print(confirm(rows, recorded(name), **tolerances))
+        return recorded(name, self.results)

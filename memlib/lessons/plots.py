@@ -1,0 +1,100 @@
+"""Plots and tables of result rows. The lessons and the gallery share them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from memlib.lessons.look import BLUE, GREY, INK, ORANGE, PINK, RED, SKY, canvas, colour_of
+from memlib.metrics import STAGES, interval
+
+LABELS = {
+    "correct": "Share of answers correct",
+    "f1": "Answer F1",
+    "recall_at_5": "Evidence recall@5",
+    "recall_at_10": "Evidence recall@10",
+    "retrieved": "Share with evidence in the top three",
+    "declined": "Share declined",
+    "tokens": "Prompt tokens a question",
+    "read_seconds": "Seconds to read a question",
+}
+
+
+def _groups(rows: pd.DataFrame, column: str = "method") -> dict[str, pd.DataFrame]:
+    return {str(name): group for name, group in rows.groupby(column, sort=False)}
+
+
+def _bar(axes: Any, place: float, rows: pd.DataFrame, metric: str, colour: str, thickness: float = 0.7) -> None:
+    score = interval(rows, metric)
+    axes.barh(place, score.mean, thickness, color=colour)
+    axes.hlines(place, score.low, score.high, color=GREY if colour == INK else INK, lw=1.2)
+    label = f"{score.mean:.0f}" if score.mean > 10 else f"{score.mean:.2f}"
+    axes.annotate(label, (max(score.mean, score.high), place), (4, 0), textcoords="offset points", va="center", size=9)
+
+
+def scores_table(rows: pd.DataFrame, metrics: Sequence[str], by: str = "method") -> pd.DataFrame:
+    """Means with their 95% intervals over users."""
+    groups = _groups(rows, by).items()
+    return pd.DataFrame({name: {metric: str(interval(group, metric)) for metric in metrics} for name, group in groups}).T
+
+
+def compare(rows: pd.DataFrame, metrics: Sequence[str], title: str, source: str) -> Figure:
+    """A panel for each metric and a bar for each method."""
+    methods = _groups(rows)
+    size = (9, 1.5 + 0.33 * len(methods))
+    figure, panels = canvas(title, f"{source} · lines: 95% intervals over users", len(metrics), size, sharey=True)
+    for axes, metric in zip(panels, metrics, strict=True):
+        for place, (method, group) in enumerate(methods.items()):
+            _bar(axes, place, group, metric, colour_of(method))
+        axes.set(xlabel=LABELS.get(metric, metric), xlim=(0, 1.15 * axes.get_xlim()[1]))
+    panels[0].set_yticks(range(len(methods)), methods, parse_math=False)
+    panels[0].invert_yaxis()
+    return figure
+
+
+def compare_by(rows: pd.DataFrame, column: str, metric: str, title: str, source: str) -> Figure:
+    """A panel for each value of a column, such as the kind of question, and a bar for each method."""
+    kinds, methods = _groups(rows, column), list(_groups(rows))
+    size = (9, 1.8 + 0.3 * len(methods))
+    source = f"{source} · lines: 95% intervals over users"
+    figure, panels = canvas(title, source, len(kinds), size, sharey=True, sharex=True)
+    for axes, (kind, of_kind) in zip(panels, kinds.items(), strict=True):
+        for method, group in _groups(of_kind).items():
+            _bar(axes, methods.index(method), group, metric, colour_of(method))
+        axes.set_title(kind, parse_math=False)
+        axes.set(xlim=(0, 1 + 0.07 * len(kinds)), xticks=[0, 0.5, 1], xticklabels=["0", "0.5", "1"])
+    panels[(len(kinds) - 1) // 2].set_xlabel(LABELS.get(metric, metric))
+    panels[0].set_yticks(range(len(methods)), methods, parse_math=False)
+    panels[0].invert_yaxis()
+    return figure
+
+
+def failures(rows: pd.DataFrame, title: str, source: str) -> Figure:
+    """Each method's wrong answers, by the first stage that failed."""
+    methods = _groups(rows)
+    figure, [axes] = canvas(title, source, size=(9, 1.6 + 0.33 * len(methods)))
+    left = pd.Series(0.0, list(methods))
+    for stage, colour in zip(STAGES, (RED, PINK, ORANGE, SKY), strict=True):
+        shares = pd.Series({method: (group["failure"] == stage).mean() for method, group in methods.items()})
+        bars = axes.barh(range(len(methods)), shares, 0.7, left, color=colour, label=stage)
+        axes.bar_label(bars, [f"{share:.2f}" * (share > 0.045) for share in shares], label_type="center", size=9)
+        left += shares
+    axes.set_yticks(range(len(methods)), methods, parse_math=False)
+    axes.set(xlabel="Share of all questions", xlim=(0, 1))
+    axes.invert_yaxis()
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+def learning_curve(curve: pd.DataFrame, title: str, source: str) -> Figure:
+    """Training and held-out loss, with a line for each seed."""
+    figure, [axes] = canvas(title, source, size=(7, 3.2))
+    for number, (_, run) in enumerate(curve.groupby("seed")):
+        labels = ["training, mean of the last 10 batches", "held-out dialogues"] if number == 0 else [None, None]
+        checked = run.dropna(subset="held_out_loss")
+        axes.plot(run["step"], run["loss"].rolling(10, min_periods=1).mean(), color=SKY, lw=1, label=labels[0])
+        axes.plot(checked["step"], checked["held_out_loss"], "o-", color=BLUE, ms=4, label=labels[1])
+    axes.set(xlabel="Step", ylabel="Loss (nats a reply token)", ylim=(0, None))
+    axes.legend(loc="lower left")
+    return figure

@@ -1,0 +1,34 @@
+"""SiliconFriend: MemoryBank, with a tuned adapter to answer from it. A teaching demo, and no substitute for care."""
+
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from memlib.memory import Recall
+from memlib.methods.memorybank.bank import MemoryBank
+from memlib.models.reader import Style
+from memlib.paths import CHECKPOINTS
+from memlib.store import StorePath
+
+SHIPPED_ADAPTER = CHECKPOINTS / "siliconfriend"
+RECALLED = 3
+COMPANION = Style(
+    "{question}",
+    system="You are SiliconFriend, a caring companion. Today is {today}. Answer briefly from what you remember, "
+    "and say so if you were never told.\n{context}",
+    max_tokens=80,
+)
+
+
+class SiliconFriend(MemoryBank):
+    """Takes MemoryBank's settings. The shipped adapter fits the default chat model; None leaves a model untuned."""
+
+    def __init__(
+        self, store: StorePath = None, user: str = "default", *, adapter: Path | None = SHIPPED_ADAPTER, **settings: Any
+    ) -> None:
+        super().__init__(store, user, **{"date_search": True} | settings)
+        self.adapter = adapter
+
+    def recall(self, query: str, *, now: datetime, k: int = RECALLED) -> Recall:
+        return replace(super().recall(query, now=now, k=k), adapter=str(self.adapter) if self.adapter else None)

@@ -1,0 +1,82 @@
+"""What the companion is tuned on: supportive dialogue, and drills in answering from memory or declining."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from random import Random
+
+from memlib.datasets.records import Question
+from memlib.datasets.simulated import START, SimulatedUser, Truth, topics
+from memlib.datasets.simulated.phrases import fill
+from memlib.datasets.supportive import Dialogue
+from memlib.memory import Entry, Recall
+from memlib.methods.memorybank.bank import HEADINGS, MemoryBank
+from memlib.methods.memorybank.companion import RECALLED
+from memlib.models.adapters import Example
+from memlib.models.reader import Reader
+
+ANSWER_OPENING = "You told me that you"
+DECLINE = "Sorry, I don't remember you telling me that."
+CLAIMS = ("Remember when I told you that I {}?", "Did I mention that I {}?", "I {}, as you know. Do you remember?")
+SECOND_PERSON = {"am": "are", "was": "were", "my": "your", "me": "you", "I": "you"}
+
+
+def recall_of(portrait: str, entries: Sequence[Entry]) -> Recall:
+    """A recall laid out as MemoryBank's own, around a given portrait."""
+    headings = HEADINGS["en"]
+    lines = [headings["portrait"] + portrait] * bool(portrait) + [headings["memories"]] * bool(portrait and entries)
+    return Recall(entries, "\n".join(lines + [entry.line for entry in entries]))
+
+
+def dialogue_example(dialogue: Dialogue, reader: Reader) -> Example:
+    rng = Random(dialogue.message)
+    today = START + timedelta(days=rng.randrange(30, 365))
+    entries = [Entry("", text, "exchange", today - timedelta(days=rng.randrange(1, 30))) for text in dialogue.memories]
+    return Example(reader.prepare(dialogue.message, recall_of(dialogue.portrait, entries), today).prompt, dialogue.reply)
+
+
+def memory_drills(user: SimulatedUser, reader: Reader) -> list[Example]:
+    """Questions over what MemoryBank really recalls. The reply answers if the evidence is there, and else declines."""
+    bank, rng = MemoryBank(), Random(user.user)
+    bank.observe(user.turns)
+    tastes = [truth.statement or "" for truth in user.truths.values() if truth.store == "preference"]
+    examples = []
+    for question in user.questions:
+        for message, reply in _exchanges(question, user, rng):
+            entries = bank.recall(message, now=question.time, k=RECALLED).entries
+            shown = {turn for entry in entries for turn in entry.sources}
+            if not shown.issuperset(question.evidence):
+                # A stale value, one hop or half of a choice may be in view: no reply is plainly right.
+                if question.category != "fact":
+                    continue
+                reply = DECLINE
+            recall = recall_of(" ".join(rng.sample(tastes, 2)) if rng.random() < 0.5 else "", entries)
+            examples.append(Example(reader.prepare(message, recall, question.time).prompt, reply))
+    return examples
+
+
+def _exchanges(question: Question, user: SimulatedUser, rng: Random) -> Iterator[tuple[str, str]]:
+    """The question with its reply and, for one fact in four, a claim about it to confirm or deny."""
+    with_claim = rng.random() < 0.25
+    if question.answer is None:
+        yield question.text, DECLINE
+        if with_claim:
+            topic = next(topic for topic in topics().values() if question.text in topic.questions)
+            yield rng.choice(CLAIMS).format(fill(topic.claim, rng.choice(topic.values))), DECLINE
+    elif question.category == "date":
+        yield question.text, f"That was on {question.answer}."
+    elif question.category == "preference":
+        if with_claim:
+            yield question.text, f"From what you've told me, I'd go with {question.answer}."
+    else:
+        truth = user.truths[question.evidence[-1]]
+        told = re.sub(r"\b(am|was|my|me|I)\b", lambda word: SECOND_PERSON[word[0]], _claim(truth, question.answer))
+        yield question.text, f"{ANSWER_OPENING} {told}."
+        if with_claim and question.category == "fact":
+            value = rng.choice([question.answer, rng.choice(question.rivals)])
+            verdict = "Yes, I remember." if value == question.answer else DECLINE
+            yield rng.choice(CLAIMS).format(_claim(truth, value)), f"{verdict} {ANSWER_OPENING} {told}."
+
+
+def _claim(truth: Truth, value: str) -> str:
+    return fill(topics()[truth.topic or ""].claim, value, truth.about or "")

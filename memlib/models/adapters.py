@@ -1,0 +1,99 @@
+"""Tuning a LoRA adapter on replies, and measuring what it learned."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from peft import LoraConfig, get_peft_model
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+
+from memlib.errors import MemlibError
+from memlib.models.language import LanguageModel, load_network
+from memlib.models.replies import Prompt
+from memlib.models.training import Schedule, train
+from memlib.progress import progress
+
+IGNORED = -100
+BATCH_SIZE = 4
+REPLY_TOKENS = 256
+
+Tokens = tuple[list[int], list[int]]  # a prompt's ids and its reply's
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: Prompt
+    reply: str
+
+
+def reply_loss(network: Any, batch: Sequence[Tokens]) -> torch.Tensor:
+    """Mean cross-entropy over the replies' tokens. The prompts and the padding count for nothing."""
+
+    def padded(rows: list[list[int]], filler: int) -> torch.Tensor:
+        tensors = [torch.tensor(row, device=next(network.parameters()).device) for row in rows]
+        return pad_sequence(tensors, batch_first=True, padding_value=filler, padding_side="left")
+
+    ids = padded([prompt + reply[:-1] for prompt, reply in batch], IGNORED)  # (batch, tokens)
+    labels = padded([reply for _, reply in batch], IGNORED)  # (batch, longest reply)
+    # Padding on the left lines the replies up at the end, so only those positions need logits.
+    output = network(ids.clamp(min=0), attention_mask=ids != IGNORED, logits_to_keep=labels.shape[1], use_cache=False)
+    return cross_entropy(output.logits.flatten(0, 1).float(), labels.flatten(), ignore_index=IGNORED)
+
+
+def batches_of(model: LanguageModel, examples: Sequence[Example]) -> list[list[Tokens]]:
+    """Batches of like length. A reply that is cut short gets no end token, or the model would learn to break off."""
+    end = [model.tokenizer.eos_token_id]
+    rows = [(model.prompt_ids(one.prompt), (model.text_ids(one.reply) + end)[:REPLY_TOKENS]) for one in examples]
+    rows.sort(key=lambda row: len(row[0]) + len(row[1]))
+    return [rows[start : start + BATCH_SIZE] for start in range(0, len(rows), BATCH_SIZE)]
+
+
+def with_lora(name: str, rank: int = 16, seed: int = 0) -> Any:
+    """A fresh copy of a model with LoRA on every linear layer of its upper half, where the backward pass can stop."""
+    network = load_network(name)
+    if network.config.is_encoder_decoder:
+        raise MemlibError(f"{name} is an encoder-decoder. Adapters are tuned on causal models.")
+    layers = network.config.num_hidden_layers
+    projections = [f"{part}_proj" for part in ("q", "k", "v", "o", "gate", "up", "down")]
+    upper_half = list(range(layers // 2, layers))
+    torch.manual_seed(seed)
+    config = LoraConfig(
+        task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules=projections, layers_to_transform=upper_half
+    )
+    return get_peft_model(network, config)
+
+
+def tune_adapter(
+    model: LanguageModel,
+    examples: Sequence[Example],
+    folder: Path,
+    schedule: Schedule,
+    *,
+    held_out: Sequence[Example] = (),
+    resume_in: Path | None = None,
+) -> pd.DataFrame:
+    """Train an adapter, save it in peft's format, and return the learning curve."""
+    network = with_lora(model.name, seed=schedule.seed)
+    batches, checks = batches_of(model, examples), batches_of(model, held_out)
+    curve = train(network, batches, reply_loss, schedule, held_out=checks, resume_in=resume_in)
+    network.to(torch.bfloat16).save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink(missing_ok=True)  # peft's empty model card
+    return curve
+
+
+def reply_surprise(model: LanguageModel, examples: Sequence[Example], adapter: Path | None = None) -> pd.DataFrame:
+    """For each example, the reply's length in `tokens` and its negative log-likelihood in `nats`."""
+    rows = []
+    for example in progress(examples, "Scoring replies"):
+        prompt = replace(example.prompt, adapter=str(adapter) if adapter else None)
+        rows.append({"tokens": len(model.text_ids(example.reply)), "nats": -model.score(prompt, [example.reply])[0]})
+    return pd.DataFrame(rows)
+
+
+def perplexity(surprise: pd.DataFrame) -> float:
+    return math.exp(surprise["nats"].sum() / surprise["tokens"].sum())

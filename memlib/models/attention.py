@@ -1,0 +1,41 @@
+"""transformers' attention, but for two cases in which plain products beat PyTorch's fused CPU kernel."""
+
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface
+
+NAME = "sdpa_or_products"
+_sdpa = AttentionInterface()["sdpa"]
+
+
+def attend(
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: Any, **options: Any
+) -> tuple[torch.Tensor, None]:
+    """query is (batch, heads, new tokens, width); key and value may have fewer heads, and more tokens."""
+    bias, scaling = options.get("position_bias"), options.get("scaling") or query.shape[3] ** -0.5
+    if query.device.type == "cpu" and not module.training and not options.get("softcap"):
+        if query.shape[2] == 1:
+            return _products(query * scaling, key, value, bias, attention_mask), None
+        if bias is not None and attention_mask is not None:
+            # T5's biased mask for a whole batch is too large for the processor's cache; one row's is not.
+            bias = bias.contiguous()
+            rows = zip(*(part.split(1) for part in (query * scaling, key, value, attention_mask)), strict=True)
+            return torch.cat([_products(q, k, v, bias, mask) for q, k, v, mask in rows]), None
+    return _sdpa(module, query, key, value, attention_mask, **options)
+
+
+def _products(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, bias: Any, mask: Any) -> torch.Tensor:
+    batch, heads, new_tokens, width = query.shape
+    by_key_head = (batch, key.shape[1], heads // key.shape[1] * new_tokens, -1)
+    scores = (query.reshape(by_key_head) @ key.mT).view(batch, heads, new_tokens, -1)
+    if bias is not None:
+        scores += bias
+    if mask is not None:
+        lowest = torch.finfo(scores.dtype).min
+        scores += torch.where(mask, 0, lowest).to(scores.dtype) if mask.dtype == torch.bool else mask
+    return (scores.softmax(-1).view(by_key_head) @ value).view(batch, heads, new_tokens, width).transpose(1, 2).contiguous()
+
+
+AttentionInterface.register(NAME, attend)
+AttentionMaskInterface.register(NAME, AttentionMaskInterface()["sdpa"])

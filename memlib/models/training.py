@@ -1,0 +1,103 @@
+"""The one training loop: on accelerate, seeded, and resumable to the exact same result."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import joblib
+import pandas as pd
+import torch
+from accelerate import Accelerator
+
+from memlib.errors import MemlibError
+from memlib.models.loading import best_device, best_dtype
+from memlib.progress import progress
+
+Example = TypeVar("Example")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One step takes one batch. The rate rises over the first tenth of the steps, then falls to zero."""
+
+    steps: int
+    learning_rate: float = 1e-3
+    seed: int = 0
+    check_every: int = 25  # steps between held-out scores, and between saves
+
+    def __post_init__(self) -> None:
+        if min(self.steps, self.check_every) < 1 or not self.learning_rate > 0:
+            raise MemlibError(f"Steps, learning_rate and check_every must be positive: {self}.")
+
+    def rate(self, step: int) -> float:
+        return self.learning_rate * min((step + 1) / math.ceil(self.steps / 10), 1 - step / self.steps)
+
+    def batch_number(self, step: int, batches: int) -> int:
+        """A function of the step alone, so that a resumed run sees the same data."""
+        epoch, place = divmod(step, batches)
+        return random.Random(f"{self.seed}/{epoch}").sample(range(batches), batches)[place]
+
+
+def train(
+    network: torch.nn.Module,
+    batches: Sequence[Sequence[Example]],
+    loss: Callable[[Any, Sequence[Example]], torch.Tensor],
+    schedule: Schedule,
+    *,
+    held_out: Sequence[Sequence[Example]] = (),
+    resume_in: Path | None = None,
+) -> pd.DataFrame:
+    """Train the parameters that need gradients, in place. Returns the columns step, loss and held_out_loss.
+
+    Progress is saved under `resume_in`, and picked up by a run with the same data, schedule and starting weights.
+    """
+    if not batches:
+        raise MemlibError("There is nothing to train on.")
+    precision = "bf16" if best_dtype() == torch.bfloat16 else "no"
+    accelerator = Accelerator(cpu=best_device().type == "cpu", mixed_precision=precision)
+    weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+    saved = resume_in / f"{_fingerprint(network, weights, batches, held_out, schedule)}.pt" if resume_in else None
+    model, optimizer = accelerator.prepare(network, torch.optim.AdamW(weights.values(), weight_decay=0.0))
+
+    def held_out_loss() -> float:
+        with torch.no_grad():
+            losses = [loss(model.eval(), batch).item() for batch in held_out]
+        return sum(losses) / len(losses) if losses else math.nan
+
+    if saved and saved.exists():
+        state = torch.load(saved, map_location=accelerator.device, weights_only=True)
+        network.load_state_dict(state["weights"], strict=False)
+        optimizer.load_state_dict(state["optimizer"])
+        curve = state["curve"]
+    else:
+        curve = [(0, math.nan, held_out_loss())]
+
+    for step in progress(range(len(curve) - 1, schedule.steps), "Training"):
+        torch.manual_seed(schedule.seed * 1_000_003 + step)
+        optimizer.param_groups[0]["lr"] = schedule.rate(step)
+        batch = batches[schedule.batch_number(step, len(batches))]
+        value = loss(model.train(), batch[accelerator.process_index :: accelerator.num_processes] or batch)
+        if not value.isfinite():
+            raise MemlibError(f"The loss is {value.item()} at step {step + 1}. Lower the learning rate.")
+        accelerator.backward(value)
+        accelerator.clip_grad_norm_(weights.values(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        checked = (step + 1) % schedule.check_every == 0 or step + 1 == schedule.steps
+        curve.append((step + 1, value.item(), held_out_loss() if checked else math.nan))
+        if checked and saved and accelerator.is_main_process:
+            saved.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = saved.with_suffix(".part")
+            torch.save({"weights": weights, "optimizer": optimizer.state_dict(), "curve": curve}, unfinished)
+            unfinished.replace(saved)
+
+    accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
+    return pd.DataFrame(curve, columns=["step", "loss", "held_out_loss"])
+
+
+def _fingerprint(network: torch.nn.Module, weights: dict[str, torch.nn.Parameter], *settings: Any) -> str:
+    start = {name: weight.detach().float().cpu().numpy() for name, weight in weights.items()}
+    return joblib.hash((getattr(network, "name_or_path", ""), start, settings), hash_name="sha1")
