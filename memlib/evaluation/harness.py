@@ -123,16 +123,20 @@ def evaluate(
     *,
     name: str | None = None,
     arms: Arms | None = None,
+    among: Sequence[Conversation] = (),
     k: int = 10,
 ) -> pd.DataFrame:
-    """Score a method, given as a name, "module:Class", or anything that makes a memory when called."""
+    """Score a method, given as a name, "module:Class", or anything that makes a memory when called.
+
+    To score a part of a benchmark, give the whole as `among`: wrong_user finds its strangers there.
+    """
     everyone, arms = [conversation for conversation in conversations if conversation.questions], arms or Arms()
     if not everyone:
         raise MemlibError("There are no questions to ask. Give at least one conversation that has some.")
     name = name or (method if isinstance(method, str) else getattr(method, "__name__", "custom"))
     trials: list[Trial] = []
     for conversation in progress(everyone, name):
-        memory = arms.build(method, conversation, everyone)
+        memory = arms.build(method, conversation, among or everyone)
         asked = ask(memory, conversation, k)
         if reader and isinstance(memory, FullContext) and any(_prepare(trial, reader).cut for trial in asked):
             raise MemlibError(f"The history of {conversation.user} does not fit in {reader.budget} tokens.")

@@ -1,4 +1,4 @@
-"""transformers' attention, but for two cases in which plain products beat PyTorch's fused CPU kernel."""
+"""transformers' attention, with plain products where they beat the fused CPU kernel: to decode, and in padded batches."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 
 NAME = "sdpa_or_products"
+LONGEST = 2048
 _sdpa = AttentionInterface()["sdpa"]
 
 
@@ -14,12 +15,13 @@ def attend(
 ) -> tuple[torch.Tensor, None]:
     """query is (batch, heads, new tokens, width); key and value may have fewer heads, and more tokens."""
     bias, scaling = options.get("position_bias"), options.get("scaling") or query.shape[3] ** -0.5
-    if query.device.type == "cpu" and not module.training and not options.get("softcap"):
+    if query.device.type == "cpu" and not options.get("dropout") and not options.get("softcap"):
         if query.shape[2] == 1:
             return _products(query * scaling, key, value, bias, attention_mask), None
-        if bias is not None and attention_mask is not None:
-            # T5's biased mask for a whole batch is too large for the processor's cache; one row's is not.
-            bias = bias.contiguous()
+        fused_is_slow = bias is not None or query.dtype == torch.bfloat16
+        if fused_is_slow and attention_mask is not None and key.shape[2] <= LONGEST:
+            # A whole batch's scores are too large for the processor's cache; one row's are not.
+            bias = None if bias is None else bias.contiguous()
             rows = zip(*(part.split(1) for part in (query * scaling, key, value, attention_mask)), strict=True)
             return torch.cat([_products(q, k, v, bias, mask) for q, k, v, mask in rows]), None
     return _sdpa(module, query, key, value, attention_mask, **options)

@@ -40,6 +40,8 @@ def load_network(name: str) -> Any:
         network = kind.from_pretrained(name, config=config, dtype=best_dtype()).to(best_device()).eval()
     if network.config._attn_implementation == "sdpa":
         network.set_attn_implementation(attention.NAME)
+    # Given a slice of a batch, a frozen linear layer copies its whole weight once for each row.
+    network.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     return network
 
 

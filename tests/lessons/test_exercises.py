@@ -1,0 +1,53 @@
+import math
+import re
+
+import nbformat
+import pytest
+
+from memlib import MemlibError
+from memlib.lessons.exercises import EXERCISES, verdict
+from memlib.paths import NOTEBOOKS
+
+TYPICAL_ERRORS = {
+    "best_k": lambda scores, k: sorted(range(len(scores)), key=scores.__getitem__)[-k:][::-1],
+    "word_overlap": lambda query, text: len(set(query.split()) & set(text.split())) / len(query.split()),
+    "still_true": lambda turns: [id for id, matters, _ in turns if matters],
+    "leaked_share": lambda train, test: sum(text in train for text in test) / len(test),
+    "evidence_recall": lambda recalled, evidence, k: len(set(recalled[:k]) & set(evidence)) / len(evidence),
+    "paired_gaps": lambda a, b: {user: x - y for (user, x), y in zip(a.items(), b.values(), strict=True)},
+    "pair_up": lambda roles: [[start, start + 1] for start in range(0, len(roles), 2)],
+    "lines_that_fit": lambda lengths, question, budget: (budget - question) // min(lengths),
+    "repaired_retention": lambda days, strength: math.exp(-days * strength),
+    "days_until_faded": lambda strength, threshold: -strength * math.log(threshold),
+    "reply_labels": lambda prompt, reply, width: ([-100] * len(prompt) + reply + [2] * width)[:width],
+    "lora_size": lambda inputs, outputs, rank: 2 * inputs * rank,
+}
+
+
+def named(name, function):
+    function.__name__ = name
+    return function
+
+
+@pytest.mark.parametrize("name", EXERCISES)
+def test_the_answer_folded_in_the_lesson_is_accepted(name):
+    cells = [cell.source for path in NOTEBOOKS.glob("*.ipynb") for cell in nbformat.read(path, 4).cells]
+    [answer] = [code for cell in cells for code in re.findall(r"```python\n(.*?)```", cell, re.S) if f"def {name}(" in code]
+    defined = {}
+    exec(answer, defined)
+    assert verdict(defined[name]) == "✓ Correct."
+
+
+@pytest.mark.parametrize("name", EXERCISES)
+def test_a_typical_error_is_explained(name):
+    said = verdict(named(name, TYPICAL_ERRORS[name]))
+    assert said.startswith("✗") and any(said.endswith(case.hint) for case in EXERCISES[name][1:])
+
+
+def test_an_unsolved_exercise_raises_nothing():
+    assert verdict(named("best_k", lambda scores, k: None)) == "Not solved yet."
+
+
+def test_a_renamed_function_is_named():
+    with pytest.raises(MemlibError, match="my_best"):
+        verdict(named("my_best", lambda: 0))
