@@ -1,7 +1,8 @@
 """What every dataset is loaded as."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Self
 
 from memlib.errors import MemlibError
 from memlib.memory import Turn
@@ -30,6 +31,11 @@ class Conversation:
     questions: tuple[Question, ...]
     split: str = "test"
     pair: str | None = None  # shared by two mirrored users, who are therefore not unrelated
+
+    def asking(self, *categories: str, every: int = 1) -> Self:
+        """The same history with fewer questions: those of these categories (default: all), and one in `every`."""
+        chosen = [one for one in self.questions if not categories or one.category in categories]
+        return replace(self, questions=tuple(chosen[::every]))
 
 
 @dataclass(frozen=True)
