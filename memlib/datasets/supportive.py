@@ -44,4 +44,6 @@ def load_counsel_chat(path: str | Path | None = None) -> list[Dialogue]:
     rows = [[one_line(cell) for cell in row] for row in table.to_numpy() if "".join(row).strip()]
     if unknown := {split for *_, split in rows} - set(COUNSEL_SPLITS):
         raise MemlibError(f"{path}: the split {min(unknown)!r} is none of {', '.join(COUNSEL_SPLITS)}.")
-    return [Dialogue(COUNSEL_SPLITS[split], f"{title} {text}".strip(), reply) for title, text, reply, split in rows if reply]
+    return [
+        Dialogue(COUNSEL_SPLITS[split], f"{title} {text}".strip(), reply) for title, text, reply, split in rows if reply
+    ]

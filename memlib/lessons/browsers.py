@@ -32,7 +32,9 @@ def draw_life(user: SimulatedUser) -> Figure:
     rows = {id: row for row, id in enumerate(firsts)}
     rows |= {id: rows[truth.replaces] for id, truth in told.items() if truth.replaces}
     last_day = max(days.values()) + 4
-    figure, [axes] = canvas(f"What is true of {user.name}, and when", "Live · simulated", size=(9, 1 + 0.21 * len(firsts)))
+    figure, [axes] = canvas(
+        f"What is true of {user.name}, and when", "Live · simulated", size=(9, 1 + 0.21 * len(firsts))
+    )
     for id, truth in told.items():
         colour = STORE_COLOURS[truth.store or ""]
         axes.plot(days[id], rows[id], "x" if truth.act == "resolve" else "o", color=colour, ms=5)

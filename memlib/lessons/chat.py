@@ -24,6 +24,7 @@ class Exchange:
     prompt: str
     tokens: int
     reply: str = ""
+    stored: tuple[str, ...] = ()  # the ids of its two turns, for `forget`
 
 
 class Chat:
@@ -48,13 +49,13 @@ class Chat:
             recall = self.memory.recall(message, now=now, k=self.k)
         reading = self.reader.prepare(message, recall, now)
         prompt = self.reader.model.render(reading.prompt)
-        exchange = Exchange(message, now, tuple(recall.entries), reading.shown, prompt, reading.tokens)
+        ids = (uuid4().hex, uuid4().hex) if remember else ()
+        exchange = Exchange(message, now, tuple(recall.entries), reading.shown, prompt, reading.tokens, stored=ids)
         for piece in self.reader.stream(reading):
             exchange = replace(exchange, reply=(exchange.reply + piece).lstrip())
             yield exchange
         if remember:
-            said = [(self.name, message), ("assistant", exchange.reply)]
-            self.memory.observe([Turn(uuid4().hex, speaker, text, now) for speaker, text in said])
+            self.memory.observe([Turn(ids[0], self.name, message, now), Turn(ids[1], "assistant", exchange.reply, now)])
             call_optional(self.memory, "reinforce", replace(recall, entries=reading.shown), now=now)
             self._spoken.append(now)
 
@@ -72,10 +73,15 @@ def draw_exchange(exchange: Exchange, title: str) -> Figure:
     figure, (talk, memory) = canvas(title, "Live", 2, size, width_ratios=(2, 3))
     talk.set_axis_off()
     talk.set_title(spell_date(exchange.now), color=GREY)
-    for x, y, text, ink, paper in ((0.97, 0.93, exchange.message, "white", BLUE), (0, 0.58, exchange.reply, INK, "#EEE")):
+    for x, y, text, ink, paper in (
+        (0.97, 0.93, exchange.message, "white", BLUE),
+        (0, 0.58, exchange.reply, INK, "#EEE"),
+    ):
         bubble = {"boxstyle": "round,pad=0.6", "fc": paper, "ec": "none"}
         side = "right" if x else "left"
-        talk.text(x, y, wrapped(text, 42, 6), ha=side, ma="left", va="top", c=ink, size=9.5, bbox=bubble, parse_math=False)
+        talk.text(
+            x, y, wrapped(text, 42, 6), ha=side, ma="left", va="top", c=ink, size=9.5, bbox=bubble, parse_math=False
+        )
     for row, entry in enumerate(exchange.recalled):
         memory.barh(row + 0.3, entry.score, 0.13, color=BLUE if entry in exchange.shown else PALE)
         memory.text(0.01, row + 0.18, wrapped(entry.line, 78, 2), va="bottom", size=8.5, parse_math=False)

@@ -98,7 +98,9 @@ def draw_trade_off(rows: pd.DataFrame, metrics: Sequence[str], title: str, sourc
     figure, panels = canvas(title, f"{source} · bars: 95% intervals over users", len(metrics), (9, 3.7), sharex=True)
     for axes, metric in zip(panels, metrics, strict=True):
         for shift, (rule, of_rule) in enumerate(rows.groupby("rule", sort=False)):
-            arms = sorted(((arm["kept"].mean(), interval(arm, metric)) for _, arm in of_rule.groupby("method")), key=str)
+            arms = sorted(
+                ((arm["kept"].mean(), interval(arm, metric)) for _, arm in of_rule.groupby("method")), key=str
+            )
             x = [kept + 0.006 * (shift - 2) * (len(arms) > 1) for kept, _ in arms]  # apart, so that bars can be seen
             errors = np.array([(score.mean - score.low, score.high - score.mean) for _, score in arms]).T
             y, colour = [score.mean for _, score in arms], colour_of(str(rule))

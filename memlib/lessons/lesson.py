@@ -12,7 +12,7 @@ from memlib.evaluation.results import confirm, record, recorded
 from memlib.lessons.look import set_style
 from memlib.models.language import LanguageModel
 from memlib.models.scales import scale_named
-from memlib.paths import RESULTS, RUNS
+from memlib.paths import RESULTS, RUNS, cache_folder
 
 Size = TypeVar("Size")
 
@@ -50,6 +50,15 @@ class Lesson:
     @property
     def results(self) -> Path:
         return RESULTS if self.is_standard else RUNS / self.scale.name / "results"
+
+    @property
+    def resume_in(self) -> Path | None:
+        """Where training saves its progress. A quick run always trains live."""
+        return None if self.is_quick else cache_folder() / "training"
+
+    def folder(self, name: str) -> Path:
+        """For weights that the lesson trains. It is outside git."""
+        return RUNS / self.scale.name / "checkpoints" / name
 
     def settle(self, name: str, rows: pd.DataFrame, data: str, **tolerances: float) -> pd.DataFrame:
         """At full scale, record the rows. At quick, check them against the records. Returns the rows to plot."""

@@ -61,7 +61,9 @@ def source_of(thing: Any) -> Code:
     return Code(textwrap.dedent(inspect.getsource(thing)), language="python")
 
 
-def diagram(title: str, *rows: Sequence[str], chains: int | None = None, links: Sequence[tuple[str, str]] = ()) -> Figure:
+def diagram(
+    title: str, *rows: Sequence[str], chains: int | None = None, links: Sequence[tuple[str, str]] = ()
+) -> Figure:
     """Rows of boxes, in which "" leaves a gap. Arrows run along the first `chains` rows (default: all), and `links`."""
     width = max(map(len, rows))
     figure, [axes] = canvas(title, size=(9, 0.45 + 0.95 * len(rows)))

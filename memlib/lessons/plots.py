@@ -36,7 +36,9 @@ def _bar(axes: Any, place: float, rows: pd.DataFrame, metric: str, colour: str, 
 def scores_table(rows: pd.DataFrame, metrics: Sequence[str], by: str = "method") -> pd.DataFrame:
     """Means with their 95% intervals over users."""
     groups = _groups(rows, by).items()
-    return pd.DataFrame({name: {metric: str(interval(group, metric)) for metric in metrics} for name, group in groups}).T
+    return pd.DataFrame(
+        {name: {metric: str(interval(group, metric)) for metric in metrics} for name, group in groups}
+    ).T
 
 
 def compare(rows: pd.DataFrame, metrics: Sequence[str], title: str, source: str) -> Figure:

@@ -87,11 +87,16 @@ def tune_adapter(
 
 
 def reply_surprise(model: LanguageModel, examples: Sequence[Example], adapter: Path | None = None) -> pd.DataFrame:
-    """For each example, the reply's length in `tokens` and its negative log-likelihood in `nats`."""
+    """For each example, the reply's length in `tokens` and its negative log-likelihood in `nats`.
+
+    Examples with the same message count as one `user`.
+    """
     rows = []
-    for example in progress(examples, "Scoring replies"):
-        prompt = replace(example.prompt, adapter=str(adapter) if adapter else None)
-        rows.append({"tokens": len(model.text_ids(example.reply)), "nats": -model.score(prompt, [example.reply])[0]})
+    users = {text: number for number, text in enumerate(dict.fromkeys(one.prompt.text for one in examples))}
+    for number, example in enumerate(progress(examples, "Scoring replies")):
+        [score] = model.score(replace(example.prompt, adapter=str(adapter) if adapter else None), [example.reply])
+        ids = {"user": f"u{users[example.prompt.text]}", "question": f"q{number}"}
+        rows.append(ids | {"tokens": len(model.text_ids(example.reply)), "nats": -score})
     return pd.DataFrame(rows)
 
 

@@ -36,7 +36,12 @@ def _products(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, bias:
     if mask is not None:
         lowest = torch.finfo(scores.dtype).min
         scores += torch.where(mask, 0, lowest).to(scores.dtype) if mask.dtype == torch.bool else mask
-    return (scores.softmax(-1).view(by_key_head) @ value).view(batch, heads, new_tokens, width).transpose(1, 2).contiguous()
+    return (
+        (scores.softmax(-1).view(by_key_head) @ value)
+        .view(batch, heads, new_tokens, width)
+        .transpose(1, 2)
+        .contiguous()
+    )
 
 
 AttentionInterface.register(NAME, attend)

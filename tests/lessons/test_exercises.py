@@ -32,7 +32,9 @@ def named(name, function):
 @pytest.mark.parametrize("name", EXERCISES)
 def test_the_answer_folded_in_the_lesson_is_accepted(name):
     cells = [cell.source for path in NOTEBOOKS.glob("*.ipynb") for cell in nbformat.read(path, 4).cells]
-    [answer] = [code for cell in cells for code in re.findall(r"```python\n(.*?)```", cell, re.S) if f"def {name}(" in code]
+    [answer] = [
+        code for cell in cells for code in re.findall(r"```python\n(.*?)```", cell, re.S) if f"def {name}(" in code
+    ]
     defined = {}
     exec(answer, defined)
     assert verdict(defined[name]) == "✓ Correct."

@@ -32,7 +32,9 @@ def dialogue_example(dialogue: Dialogue, reader: Reader) -> Example:
     rng = Random(dialogue.message)
     today = START + timedelta(days=rng.randrange(30, 365))
     entries = [Entry("", text, "exchange", today - timedelta(days=rng.randrange(1, 30))) for text in dialogue.memories]
-    return Example(reader.prepare(dialogue.message, recall_of(dialogue.portrait, entries), today).prompt, dialogue.reply)
+    return Example(
+        reader.prepare(dialogue.message, recall_of(dialogue.portrait, entries), today).prompt, dialogue.reply
+    )
 
 
 def memory_drills(user: SimulatedUser, reader: Reader) -> list[Example]:
