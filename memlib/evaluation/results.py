@@ -67,7 +67,7 @@ def confirm(live: pd.DataFrame, records: pd.DataFrame, **tolerances: float) -> s
         gaps[metric] = (now - before).abs().mean()
         if not gaps[metric] <= tolerance or not now.isna().equals(before.isna()):
             raise MemlibError(
-                f"The records are stale: {metric} differs by {gaps[metric]:.3f} a question, and {tolerance} is allowed. "
+                f"The records are stale: {metric} differs by {gaps[metric]:.3f} a question, over {tolerance}. "
                 "Rerun at full scale."
             )
     found = ", ".join(f"{metric} {gap:.3f} (allowed {tolerances[metric]})" for metric, gap in gaps.items())

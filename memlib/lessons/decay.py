@@ -65,6 +65,7 @@ def history_of(bank: MemoryBank, user: Conversation, start: datetime) -> pd.Data
             "stored_on": days_since(start, entry.time),
             "recalled_on": " ".join(f"{days_since(start, time):.4f}" for time in bank.trace(entry).recalls),
             "strength": 1 + len(bank.trace(entry).recalls),
+            "unit_days": bank.forgetting.unit / DAY,
         }
         for entry in bank.entries(now=user.turns[-1].time)
         if entry.kind == bank.kind

@@ -11,6 +11,11 @@ from memlib.lessons.look import BLUE, GREEN, GREY, RED, SKY, canvas
 from memlib.paths import DATA
 
 Curve = Callable[[np.ndarray], np.ndarray]
+FORMULAS: dict[str, Callable[..., np.ndarray]] = {
+    "exp(-t/S)": lambda t, s: np.exp(-t / s),
+    "a exp(-t/S)": lambda t, a, s: a * np.exp(-t / s),
+    "a t^-b": lambda t, a, b: a * t**-b,
+}
 
 
 def load_savings() -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""transformers' attention, with plain products where they beat the fused CPU kernel: to decode, and in padded batches."""
+"""transformers' attention, with plain products where they beat the fused CPU kernel: decoding, padded batches."""
 
 from typing import Any
 

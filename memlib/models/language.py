@@ -239,6 +239,12 @@ def _detach(network: Any) -> None:
 
 
 def _fingerprint(source: str) -> str:
-    """Changes with a hub name, or whenever the weights in a folder are rewritten."""
-    stamps = [(file.name, file.stat().st_mtime_ns) for file in sorted(Path(source).glob("*.safetensors"))]
-    return hashlib.sha256(repr((source, stamps)).encode()).hexdigest()[:16]
+    """Changes with a hub name, or with the weights in a folder. Saving the same weights again leaves it as it was."""
+    digests = [_digest(file, file.stat().st_mtime_ns) for file in sorted(Path(source).glob("*.safetensors"))]
+    return hashlib.sha256(repr((source, digests)).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _digest(path: Path, modified: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

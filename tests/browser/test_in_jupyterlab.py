@@ -1,0 +1,48 @@
+import nbformat
+from playwright.sync_api import expect
+
+from memlib.paths import NOTEBOOKS
+
+TIME_TRAVEL = """
+from memlib import MemoryBank, Turn
+from memlib.datasets.simulated import START
+from memlib.lessons.time_travel import TimeTravel
+
+bank = MemoryBank()
+bank.observe([Turn("1", "Jun", "I keep bees.", START)])
+TimeTravel(bank, START, days=3)
+"""
+
+
+def test_chat_in_the_first_lesson(run_in_lab):
+    page = run_in_lab(NOTEBOOKS / "00_start_here.ipynb")
+    box = page.get_by_placeholder("Type a message")
+    transcript, recalled, prompt = (page.locator(f".memlib-{name}") for name in ("transcript", "recalled", "prompt"))
+
+    box.fill("I keep bees. The queen is called Margot. <b>$x$</b>")
+    page.get_by_role("button", name="Send").click()
+    expect(box).to_have_value("")
+    expect(transcript).to_contain_text("Margot. <b>$x$</b>")
+
+    page.get_by_label("Date", exact=True).fill("2024-05-20")
+    box.press_sequentially("What is my queen bee called?")
+    box.press("Enter")
+    expect(box).to_have_value("")
+    expect(recalled).to_contain_text("[10 May 2024] user: I keep bees.")
+    expect(prompt).to_contain_text("Today is 20 May 2024")
+    assert "Margot" in transcript.inner_text().split("What is my queen bee called?")[1]
+    assert page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-RenderedError").count() == 0
+    transcript.scroll_into_view_if_needed()
+
+
+def test_time_travel(run_in_lab, tmp_path):
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(TIME_TRAVEL)], metadata=kernel), tmp_path / "a.ipynb"
+    )
+    page = run_in_lab(tmp_path / "a.ipynb")
+
+    page.locator(".widget-play button").first.click()
+    expect(page.get_by_text("Strength 1, retention 0.02.")).to_be_visible()
+    page.get_by_role("button", name="Recall it today").click()
+    expect(page.get_by_text("Strength 2, retention 1.00.")).to_be_visible()

@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import pytest
+from fakes import day, said
+
+from memlib import MemoryBank
+from memlib.lessons.chat import Chat, draw_exchange
+from memlib.lessons.chat_widget import ChatWidget
+from memlib.lessons.look import png
+from memlib.methods.baselines import Dense
+from memlib.models.language import LanguageModel
+from memlib.models.reader import CHAT, Reader
+
+AWKWARD = "<script>alert(1)</script> $x_{$ {name} <|im_end|>"
+
+
+@pytest.fixture
+def reader(tiny_causal):
+    return Reader(LanguageModel(tiny_causal), replace(CHAT, max_tokens=6))
+
+
+@pytest.fixture
+def chat(reader):
+    return Chat(Dense(), reader, k=2)
+
+
+def test_a_message_is_recalled_later_that_day_and_after_but_not_before(chat):
+    chat.say("My dog is called Biscuit.", day(5).date())
+    assert "Biscuit" not in chat.say("Dog's name?", day(4).date()).prompt
+    assert "Biscuit" in chat.say("What is my dog called?", day(5).date()).prompt
+    assert "Biscuit" in chat.say("Who is Biscuit, my dog?", day(9).date()).recalled[0].text
+
+
+def test_the_reply_grows_piece_by_piece(chat):
+    replies = [exchange.reply for exchange in chat.stream("Hello", day(1).date())]
+    assert len(set(replies)) > 2 and all(replies[-1].startswith(reply) for reply in replies)
+
+
+def test_with_memory_off_nothing_is_read_or_written(chat):
+    chat.memory.observe([said("1", "My dog is called Biscuit.")])
+    exchange = chat.say("My dog?", day(2).date(), remember=False)
+    assert not exchange.recalled and not exchange.stored and "Biscuit" not in exchange.prompt
+    assert len(chat.memory.entries(now=day(9))) == 1
+
+
+def test_an_exchange_can_be_erased(chat):
+    exchange = chat.say("My locker word is quince.", day(1).date())
+    assert len(chat.memory.entries(now=day(9))) == 2
+    chat.memory.forget(exchange.stored)
+    assert chat.memory.entries(now=day(9)) == []
+
+
+def test_what_was_shown_is_reinforced(reader):
+    bank = MemoryBank(model=reader.model)
+    bank.observe([said("1", "My dog is called Biscuit."), said("2", "Tax forms are due.")])
+    Chat(bank, reader, k=1).say("My dog?", day(1).date())
+    assert [len(bank.trace(entry).recalls) for entry in bank.entries(now=day(1))] == [1, 0]
+
+
+def test_the_widget_shows_text_as_text(chat):
+    widget = ChatWidget(chat, day(1).date())
+    for _ in range(2):
+        widget.message.value = AWKWARD
+        widget.send.click()
+    for panel in (widget.transcript, widget.recalled, widget.prompt):
+        assert "&lt;script&gt;" in panel.value and "<script>" not in panel.value
+    assert widget.message.value == ""
+
+
+def test_the_widget_keeps_a_message_that_it_refuses(chat):
+    widget = ChatWidget(chat, day(1).date())
+    widget.message.value = long = "word " * 900
+    widget.send.click()
+    assert "Shorten it" in widget.status.value and widget.message.value == long and not widget.send.disabled
+    assert chat.memory.entries(now=day(9)) == []
+
+
+def test_the_picture_draws_text_that_is_not_a_formula(chat):
+    chat.say(AWKWARD, day(1).date())
+    figure = draw_exchange(chat.say("$x_{$", day(1).date()), "$title_{$")
+    assert png(figure).startswith(b"\x89PNG") and "$x_{$" in [text.get_text() for text in figure.axes[0].texts]

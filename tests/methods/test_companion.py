@@ -1,0 +1,44 @@
+from fakes import ScriptedModel, day, said
+
+from memlib.datasets.simulated import simulate
+from memlib.methods.memorybank.companion import COMPANION, SHIPPED_ADAPTER, SiliconFriend
+from memlib.methods.memorybank.drills import ANSWER_OPENING, DECLINE, memory_drills, recall_of
+from memlib.metrics import declines, is_correct
+from memlib.models.language import LanguageModel
+from memlib.models.reader import Reader
+
+
+def test_drills_answer_only_from_their_prompts_and_decline_what_was_never_said(tiny_causal):
+    reader, answered = Reader(LanguageModel(tiny_causal), COMPANION), 0
+    for user in simulate(3, "train"):
+        drills = {drill.prompt.text: drill for drill in memory_drills(user, reader)}
+        said_by_id = {turn.id: turn.text for turn in user.turns}
+        for question in user.asking("fact", "update", "two_hop", "never_said").questions:
+            drill = drills.get(question.text)
+            if question.answer is None:
+                assert drill.reply == DECLINE
+            elif drill:
+                in_view = all(said_by_id[id] in drill.prompt.system for id in question.evidence)
+                assert is_correct(drill.reply, question.answer, question.rivals) if in_view else drill.reply == DECLINE
+                answered += in_view
+    assert answered > 10 and declines(DECLINE) and not declines(ANSWER_OPENING)
+
+
+def test_drills_lay_a_recall_out_as_the_bank_does(tiny_causal):
+    friend = SiliconFriend(
+        model=ScriptedModel(tiny_causal, lambda prompt: "Ana is kind." if "is" in prompt.opening else "")
+    )
+    friend.observe([said("1", "My dog is called Biscuit.", speaker="Ana")])
+    friend.consolidate(now=day(2))
+    recall = friend.recall("dog", now=day(2))
+    assert recall.context == recall_of("Ana is kind.", recall.entries).context
+
+
+def test_the_shipped_adapter_answers_what_was_said_and_declines_what_was_not():
+    friend, reader = SiliconFriend(), Reader(LanguageModel(), COMPANION)
+    friend.observe([said("1", "I work as a plumber.", speaker="Ana"), said("2", "Good to know.", speaker="assistant")])
+    questions = ["What is my job?", "What car do I drive?"]
+    readings = [reader.prepare(question, friend.recall(question, now=day(5)), day(5)) for question in questions]
+    job, car = reader.answer(readings)
+    assert readings[0].prompt.adapter == str(SHIPPED_ADAPTER)
+    assert "plumber" in job.text and declines(car.text)
