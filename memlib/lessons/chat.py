@@ -49,8 +49,9 @@ class Chat:
             recall = self.memory.recall(message, now=now, k=self.k)
         reading = self.reader.prepare(message, recall, now)
         prompt = self.reader.model.render(reading.prompt)
-        ids = (uuid4().hex, uuid4().hex) if remember else ()
-        exchange = Exchange(message, now, tuple(recall.entries), reading.shown, prompt, reading.tokens, stored=ids)
+        ids = (uuid4().hex, uuid4().hex)
+        stored = ids if remember else ()
+        exchange = Exchange(message, now, tuple(recall.entries), reading.shown, prompt, reading.tokens, stored=stored)
         for piece in self.reader.stream(reading):
             exchange = replace(exchange, reply=(exchange.reply + piece).lstrip())
             yield exchange

@@ -86,7 +86,7 @@ def draw_decay_map(history: pd.DataFrame, rule: Forgetting, days: int, title: st
     figure.colorbar(image, label="Retention R", shrink=0.8, location="left", pad=0.02)
     axes.set(xlabel="Day", ylabel="Exchange, in order of telling")
     quoted: list[int] = []
-    for row in np.flatnonzero(history["asked_about"]):
+    for row in np.flatnonzero(history["asked_about"]).tolist():
         if not quoted or row - quoted[-1] >= len(grid) / 30:
             quoted.append(row)
     labels = [wrapped(history["text"].iloc[row], 66) for row in quoted]

@@ -69,7 +69,7 @@ def diagram(
     figure, [axes] = canvas(title, size=(9, 0.45 + 0.95 * len(rows)))
     axes.set(xlim=(-0.5, width - 0.5), ylim=(len(rows) - 0.5, -0.5))
     axes.set_axis_off()
-    boxes = {}
+    boxes: dict[str, Any] = {}
     for y, row in enumerate(rows):
         style = {"boxstyle": "round,pad=0.5", "fc": "white", "ec": (BLUE, ORANGE, GREEN)[y % 3], "lw": 1.6}
         boxes |= {

@@ -1,6 +1,7 @@
 """Tuning a LoRA adapter on replies, and measuring what it learned."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,10 +47,13 @@ def reply_loss(network: Any, batch: Sequence[Tokens]) -> torch.Tensor:
 
 
 def batches_of(model: LanguageModel, examples: Sequence[Example]) -> list[list[Tokens]]:
-    """Batches of like length. A reply that is cut short gets no end token, or the model would learn to break off."""
-    end = [model.tokenizer.eos_token_id]
-    rows = [(model.prompt_ids(one.prompt), (model.text_ids(one.reply) + end)[:REPLY_TOKENS]) for one in examples]
-    rows.sort(key=lambda row: len(row[0]) + len(row[1]))
+    """Batches of like length, in which examples with the same message stay together to be told apart."""
+    end, groups = [model.tokenizer.eos_token_id], defaultdict(list)
+    for one in examples:
+        # A reply that is cut short gets no end token, or the model would learn to break off.
+        groups[one.prompt.text].append((model.prompt_ids(one.prompt), (model.text_ids(one.reply) + end)[:REPLY_TOKENS]))
+    by_length = sorted(groups.values(), key=lambda group: max(len(prompt + reply) for prompt, reply in group))
+    rows = [row for group in by_length for row in group]
     return [rows[start : start + BATCH_SIZE] for start in range(0, len(rows), BATCH_SIZE)]
 
 

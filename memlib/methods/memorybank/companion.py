@@ -27,7 +27,8 @@ class SiliconFriend(MemoryBank):
     def __init__(
         self, store: StorePath = None, user: str = "default", *, adapter: Path | None = SHIPPED_ADAPTER, **settings: Any
     ) -> None:
-        super().__init__(store, user, **{"date_search": True} | settings)
+        settings.setdefault("date_search", True)
+        super().__init__(store, user, **settings)
         self.adapter = adapter
 
     def recall(self, query: str, *, now: datetime, k: int = RECALLED) -> Recall:

@@ -38,22 +38,28 @@ def dialogue_example(dialogue: Dialogue, reader: Reader) -> Example:
 
 
 def memory_drills(user: SimulatedUser, reader: Reader) -> list[Example]:
-    """Questions over what MemoryBank really recalls. The reply answers if the evidence is there, and else declines."""
+    """Questions over what MemoryBank really recalls. The reply answers if the evidence is there, and else declines.
+
+    A fact is drilled twice, with and without its evidence, or the model learns to decline by the question's topic.
+    """
     bank, rng = MemoryBank(), Random(user.user)
     bank.observe(user.turns)
     tastes = [truth.statement or "" for truth in user.truths.values() if truth.store == "preference"]
     examples = []
     for question in user.questions:
         for message, reply in _exchanges(question, user, rng):
-            entries = bank.recall(message, now=question.time, k=RECALLED).entries
-            shown = {turn for entry in entries for turn in entry.sources}
-            if not shown.issuperset(question.evidence):
-                # A stale value, one hop or half of a choice may be in view: no reply is plainly right.
-                if question.category != "fact":
-                    continue
-                reply = DECLINE
-            recall = recall_of(" ".join(rng.sample(tastes, 2)) if rng.random() < 0.5 else "", entries)
-            examples.append(Example(reader.prepare(message, recall, question.time).prompt, reply))
+            ranked = bank.recall(message, now=question.time, k=3 * RECALLED).entries
+            shown = {turn for entry in ranked[:RECALLED] for turn in entry.sources}
+            # With only a stale value, one hop or half of a choice in view, no reply is plainly right.
+            cases = [(ranked, reply)] if shown.issuperset(question.evidence) else []
+            if question.category in ("fact", "update"):
+                topic = user.truths[question.evidence[0]].topic
+                telling = {id for id, truth in user.truths.items() if truth.matters and truth.topic == topic}
+                cases.append(([entry for entry in ranked if telling.isdisjoint(entry.sources)], DECLINE))
+            portrait = " ".join(rng.sample(tastes, 2)) if rng.random() < 0.5 else ""
+            for entries, wanted in cases:
+                reading = reader.prepare(message, recall_of(portrait, entries[:RECALLED]), question.time)
+                examples.append(Example(reading.prompt, wanted))
     return examples
 
 
@@ -61,9 +67,10 @@ def _exchanges(question: Question, user: SimulatedUser, rng: Random) -> Iterator
     """The question with its reply and, for one fact in four, a claim about it to confirm or deny."""
     with_claim = rng.random() < 0.25
     if question.answer is None:
-        yield question.text, DECLINE
+        topic = next(topic for topic in topics().values() if question.text in topic.questions)
+        if any(truth.topic == topic.name for truth in user.truths.values()):  # a near miss: the hard kind
+            yield question.text, DECLINE
         if with_claim:
-            topic = next(topic for topic in topics().values() if question.text in topic.questions)
             yield rng.choice(CLAIMS).format(fill(topic.claim, rng.choice(topic.values))), DECLINE
     elif question.category == "date":
         yield question.text, f"That was on {question.answer}."
