@@ -66,5 +66,5 @@ class Lesson:
             models = [*sorted(self._models), self.arms.encoder.name]
             record(name, rows, command=self._command, models=models, data=data, folder=self.results)
         elif tolerances:
-            print(confirm(rows, recorded(name), **tolerances))
+            print(confirm(rows, recorded(name, self.results), **tolerances))
         return recorded(name, self.results)

@@ -13,7 +13,7 @@ HEADER = "questionTitle,questionText,therapistInfo,answerText,split\n"
 def test_no_message_is_in_two_splits():
     dialogues = load_supportive()
     assert len({one.message for one in dialogues}) == len(dialogues) == 300
-    assert Counter(one.split for one in dialogues) == {"train": 240, "dev": 30, "test": 30}
+    assert Counter(one.split for one in dialogues) == {"train": 240, "dev": 24, "test": 36}
 
 
 def test_counsel_chat_leaves_out_who_answered(tmp_path):

@@ -1,3 +1,5 @@
+from collections import Counter
+
 from fakes import ScriptedModel, day, said
 
 from memlib.datasets.simulated import simulate
@@ -9,19 +11,19 @@ from memlib.models.reader import Reader
 
 
 def test_drills_answer_only_from_their_prompts_and_decline_what_was_never_said(tiny_causal):
-    reader, answered = Reader(LanguageModel(tiny_causal), COMPANION), 0
+    reader, kinds = Reader(LanguageModel(tiny_causal), COMPANION), Counter()
     for user in simulate(3, "train"):
-        drills = {drill.prompt.text: drill for drill in memory_drills(user, reader)}
+        questions = {one.text: one for one in user.asking("fact", "update", "two_hop", "never_said").questions}
         said_by_id = {turn.id: turn.text for turn in user.turns}
-        for question in user.asking("fact", "update", "two_hop", "never_said").questions:
-            drill = drills.get(question.text)
-            if question.answer is None:
-                assert drill.reply == DECLINE
-            elif drill:
-                in_view = all(said_by_id[id] in drill.prompt.system for id in question.evidence)
-                assert is_correct(drill.reply, question.answer, question.rivals) if in_view else drill.reply == DECLINE
-                answered += in_view
-    assert answered > 10 and declines(DECLINE) and not declines(ANSWER_OPENING)
+        for drill in memory_drills(user, reader):
+            if question := questions.get(drill.prompt.text):
+                in_view = bool(question.answer) and all(
+                    said_by_id[id] in drill.prompt.system for id in question.evidence
+                )
+                assert is_correct(drill.reply, question.answer if in_view else None, question.rivals)
+                kinds[question.category, drill.reply == DECLINE] += 1
+    assert min(kinds["fact", True], kinds["fact", False], kinds["update", False], kinds["never_said", True]) >= 5
+    assert not declines(ANSWER_OPENING)
 
 
 def test_drills_lay_a_recall_out_as_the_bank_does(tiny_causal):
