@@ -47,8 +47,10 @@ def recorded(name: str, folder: Path = RESULTS) -> pd.DataFrame:
         rows = pd.read_csv(path, dtype=TEXT_COLUMNS, keep_default_na=False, na_values=[""])
     except (OSError, ValueError) as error:
         raise MemlibError(f"Cannot read the results in {path}. Restore the file, or rerun at full scale.") from error
-    if "method" not in rows:
-        raise MemlibError(f"{path} has no column 'method'. Results are comma-separated, with the header first.")
+    if missing := [key for key in ("method", "seed") if key not in rows]:
+        raise MemlibError(f"{path} has no column {missing[0]!r}. Results are comma-separated, with the header first.")
+    if (unnamed := rows.filter(KEYS).isna().any(axis="columns")).any():
+        raise MemlibError(f"{path}, row {unnamed.argmax() + 2}: a key is empty. Remove any blank rows or totals.")
     text = rows.select_dtypes("str").columns
     return rows.assign(**{column: rows[column].str.removeprefix("'") for column in text})
 

@@ -51,6 +51,13 @@ def test_missing_results_are_named(tmp_path):
         recorded("scores", tmp_path)
 
 
+@pytest.mark.parametrize("extra", ["Total,0,,,1.5", ",,,,"])
+def test_a_row_added_in_a_spreadsheet_is_refused(tmp_path, extra):
+    (tmp_path / "scores.csv").write_text(f"method,seed,user,question,f1\ndense,0,a,q0,1\n{extra}\n")
+    with pytest.raises(MemlibError, match="row 3"):
+        recorded("scores", tmp_path)
+
+
 def test_live_rows_within_tolerance_pass():
     assert "0.025" in confirm(rows("dense", [0.5, 0.95]), rows("dense", [0.5, 1.0, 0.0]), f1=0.05)
 
