@@ -3,8 +3,9 @@ from collections import Counter
 from fakes import ScriptedModel, day, said
 
 from memlib.datasets.simulated import simulate
-from memlib.methods.memorybank.companion import COMPANION, SHIPPED_ADAPTER, SiliconFriend
-from memlib.methods.memorybank.drills import ANSWER_OPENING, DECLINE, memory_drills, recall_of
+from memlib.methods.memorybank.checking import CheckingReader
+from memlib.methods.memorybank.companion import ANSWER_OPENING, COMPANION, DECLINE, SHIPPED_ADAPTER, SiliconFriend
+from memlib.methods.memorybank.drills import memory_drills, recall_of
 from memlib.metrics import declines, is_correct
 from memlib.models.language import LanguageModel
 from memlib.models.reader import Reader
@@ -37,7 +38,7 @@ def test_drills_lay_a_recall_out_as_the_bank_does(tiny_causal):
 
 
 def test_the_shipped_adapter_answers_what_was_said_and_declines_what_was_not():
-    friend, reader = SiliconFriend(), Reader(LanguageModel(), COMPANION)
+    friend, reader = SiliconFriend(), CheckingReader(LanguageModel())
     friend.observe([said("1", "I work as a plumber.", speaker="Ana"), said("2", "Good to know.", speaker="assistant")])
     questions = ["What is my job?", "What car do I drive?"]
     readings = [reader.prepare(question, friend.recall(question, now=day(5)), day(5)) for question in questions]

@@ -13,6 +13,10 @@ from memlib.store import StorePath
 
 SHIPPED_ADAPTER = CHECKPOINTS / "siliconfriend"
 RECALLED = 3
+# How the tuned model begins a reply about its memory.
+ANSWER_OPENING = "You told me that you"
+DECLINE = "Sorry, I don't remember you telling me that."
+CONFIRM = "Yes, I remember."
 COMPANION = Style(
     "{question}",
     system="You are SiliconFriend, a caring companion. Today is {today}. Answer briefly from what you remember, "

@@ -11,12 +11,10 @@ from memlib.datasets.simulated.phrases import fill
 from memlib.datasets.supportive import Dialogue
 from memlib.memory import Entry, Recall
 from memlib.methods.memorybank.bank import HEADINGS, MemoryBank
-from memlib.methods.memorybank.companion import RECALLED
+from memlib.methods.memorybank.companion import ANSWER_OPENING, CONFIRM, DECLINE, RECALLED
 from memlib.models.adapters import Example
 from memlib.models.reader import Reader
 
-ANSWER_OPENING = "You told me that you"
-DECLINE = "Sorry, I don't remember you telling me that."
 CLAIMS = ("Remember when I told you that I {}?", "Did I mention that I {}?", "I {}, as you know. Do you remember?")
 SECOND_PERSON = {"am": "are", "was": "were", "my": "your", "me": "you", "I": "you"}
 
@@ -83,7 +81,7 @@ def _exchanges(question: Question, user: SimulatedUser, rng: Random) -> Iterator
         yield question.text, f"{ANSWER_OPENING} {told}."
         if with_claim and question.category == "fact":
             value = rng.choice([question.answer, rng.choice(question.rivals)])
-            verdict = "Yes, I remember." if value == question.answer else DECLINE
+            verdict = CONFIRM if value == question.answer else DECLINE
             yield rng.choice(CLAIMS).format(_claim(truth, value)), f"{verdict} {ANSWER_OPENING} {told}."
 
 
