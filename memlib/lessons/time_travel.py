@@ -37,6 +37,7 @@ def draw_day(bank: MemoryBank, chosen: Entry, start: datetime, day: int, days: i
     everything.vlines(np.arange(len(held)), 0, [max(entry.score, 0.015) for entry in held], colours, lw=240 / total)
     everything.axhline(bank.forgetting.threshold, color=INK, lw=0.8, ls=":")
     everything.set(xlim=(-1, total), xlabel="Exchange, in order of telling")
+    everything.locator_params("x", integer=True, prune="lower")
     in_reach = sum(entry.status == "active" for entry in held)
     everything.set_title(f"Day {day}: {in_reach} of {len(held)} in reach", size=9.5, y=1)
     return figure
@@ -76,5 +77,5 @@ class TimeTravel(widgets.VBox):
         status = f"Strength {strength}, retention {rule.retention(trace, now):.2f}."
         status += " It has faded: go back to an earlier day to rescue it." * faded
         self.recall.disabled = untold or faded
-        self.status.value = markup.text("Not said yet." if untold else status)
         self.picture.value = png(draw_day(self._bank, chosen, self._start, self.day.value, self._days))
+        self.status.value = markup.text("Not said yet." if untold else status)

@@ -31,8 +31,9 @@ QUIZ = Style(
 )
 CHAT = Style(
     "{question}",
-    system="You are a friendly assistant. Today is {today}. Reply in one or two sentences.\n"
-    "What you remember of earlier chats with this user:\n{context}",
+    # With the memories last, a small model copies their layout, or repeats the message.
+    system="What the user told you before:\n{context}\n\n"
+    "Today is {today}. You are a warm, curious AI assistant. Respond to the user briefly, in your own words.",
     max_tokens=80,
 )
 

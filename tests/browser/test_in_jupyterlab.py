@@ -19,10 +19,17 @@ def test_chat_in_the_first_lesson(run_in_lab):
     box = page.get_by_placeholder("Type a message")
     transcript, recalled, prompt = (page.locator(f".memlib-{name}") for name in ("transcript", "recalled", "prompt"))
 
-    box.fill("I keep bees. The queen is called Margot. <b>$x$</b>")
+    page.get_by_label("Memory on").uncheck()
+    box.fill("Hello <b>$x$</b>")
     page.get_by_role("button", name="Send").click()
     expect(box).to_have_value("")
-    expect(transcript).to_contain_text("Margot. <b>$x$</b>")
+    expect(transcript).to_contain_text("Hello <b>$x$</b>")
+    expect(recalled).to_contain_text("Nothing")
+
+    page.get_by_label("Memory on").check()
+    box.fill("I keep bees. The queen is called Margot.")
+    page.get_by_role("button", name="Send").click()
+    expect(box).to_have_value("")
 
     page.get_by_label("Date", exact=True).fill("2024-05-20")
     box.press_sequentially("What is my queen bee called?")
