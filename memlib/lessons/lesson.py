@@ -1,5 +1,6 @@
 """A lesson's settings: its scale, its models, and what becomes of the rows that it scores."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -60,10 +61,15 @@ class Lesson:
         """For weights that the lesson trains. It is outside git."""
         return RUNS / self.scale.name / "checkpoints" / name
 
-    def settle(self, name: str, rows: pd.DataFrame, data: str, **tolerances: float) -> pd.DataFrame:
-        """At full scale, record the rows. At quick, check them against the records. Returns the rows to plot."""
+    def settle(
+        self, name: str, rows: pd.DataFrame, data: str, models: Sequence[str] = (), **tolerances: float
+    ) -> pd.DataFrame:
+        """At full scale, record the rows. At quick, check them against the records. Returns the rows to plot.
+
+        Give `models` if the rows do not come from the lesson's own.
+        """
         if self.origin == "Live":
-            models = [*sorted(self._models), self.arms.encoder.name]
+            models = models or [*sorted(self._models), self.arms.encoder.name]
             record(name, rows, command=self._command, models=models, data=data, folder=self.results)
         elif tolerances:
             print(confirm(rows, recorded(name, self.results), **tolerances))

@@ -91,12 +91,12 @@ def failures(rows: pd.DataFrame, title: str, source: str) -> Figure:
 
 def learning_curve(curve: pd.DataFrame, title: str, source: str) -> Figure:
     """Training and held-out loss, with a line for each seed."""
-    figure, [axes] = canvas(title, source, size=(7, 3.2))
+    figure, [axes] = canvas(title, source, size=(9, 3.2))
     for number, (_, run) in enumerate(curve.groupby("seed")):
-        labels = ["training, mean of the last 10 batches", "held-out dialogues"] if number == 0 else [None, None]
+        labels = ["a training batch", "held-out dialogues"] if number == 0 else [None, None]
         checked = run.dropna(subset="held_out_loss")
-        axes.plot(run["step"], run["loss"].rolling(10, min_periods=1).mean(), color=SKY, lw=1, label=labels[0])
+        axes.plot(run["step"], run["loss"], ".", color=SKY, ms=4, label=labels[0])
         axes.plot(checked["step"], checked["held_out_loss"], "o-", color=BLUE, ms=4, label=labels[1])
     axes.set(xlabel="Step", ylabel="Loss (nats a reply token)", ylim=(0, None))
-    axes.legend(loc="lower left")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
