@@ -22,8 +22,8 @@ METHOD_COLOURS = {
     "none": PALE, "wrong_user": GREY, "recent": ORANGE, "full": PINK, "dense": SKY, "memorybank": BLUE, "oracle": INK,
     "exponential": BLUE, "power_law": GREEN, "oldest_first": ORANGE, "random": GREY, "keep_all": INK,
     "fixed_threshold": RED,
-    "135M": PINK, "360M": SKY, "tuned": BLUE, "checked": GREEN,
-    "no_memory": PALE, "as_published": SKY, "en": BLUE, "zh": BLUE,
+    "135M": PINK, "360M": SKY, "tuned": BLUE, "checked": GREEN, "forced": ORANGE,
+    "en_random": GREY, "en_as_published": SKY, "en": BLUE, "zh_random": GREY, "zh_as_published": SKY, "zh": BLUE,
 }  # fmt: skip
 
 
