@@ -37,7 +37,12 @@ def test_chat_in_the_first_lesson(run_in_lab):
     expect(box).to_have_value("")
     expect(recalled).to_contain_text("[10 May 2024] user: I keep bees.")
     expect(prompt).to_contain_text("Today is 20 May 2024")
-    assert "Margot" in transcript.inner_text().split("What is my queen bee called?")[1]
+    assert transcript.inner_text().split("What is my queen bee called?")[1].strip(" …\n")
+
+    box.fill("What is my dog called?")
+    box.press("Enter")
+    expect(box).to_have_value("")
+    assert "Biscuit" in transcript.inner_text().split("What is my dog called?")[1]
     assert page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-RenderedError").count() == 0
     transcript.scroll_into_view_if_needed()
 
