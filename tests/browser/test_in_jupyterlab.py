@@ -37,7 +37,7 @@ def test_chat_in_the_first_lesson(run_in_lab):
     expect(box).to_have_value("")
     expect(recalled).to_contain_text("[10 May 2024] user: I keep bees.")
     expect(prompt).to_contain_text("Today is 20 May 2024")
-    assert transcript.inner_text().split("What is my queen bee called?")[1].strip(" …\n")
+    assert "Margot" in transcript.inner_text().split("What is my queen bee called?")[1]
 
     box.fill("What is my dog called?")
     box.press("Enter")
