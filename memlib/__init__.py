@@ -1,5 +1,6 @@
 """The shared code of the LLM memory workbook."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from memlib.errors import MemlibError
@@ -7,14 +8,13 @@ from memlib.memory import Entry, Memory, Recall, Turn
 
 if TYPE_CHECKING:
     from memlib.methods.memorybank import MemoryBank
+    from memlib.methods.preflstm import PrefLSTM
 
-__all__ = ["Entry", "MemlibError", "Memory", "MemoryBank", "Recall", "Turn"]
+__all__ = ["Entry", "MemlibError", "Memory", "MemoryBank", "PrefLSTM", "Recall", "Turn"]
 
 
 def __getattr__(name: str) -> type:
     # Methods need torch, which takes seconds to load.
-    if name == "MemoryBank":
-        from memlib.methods.memorybank import MemoryBank
-
-        return MemoryBank
+    if name in ("MemoryBank", "PrefLSTM"):
+        return getattr(import_module(f"memlib.methods.{name.lower()}"), name)
     raise AttributeError(f"module 'memlib' has no attribute {name!r}")

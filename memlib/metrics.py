@@ -61,6 +61,13 @@ def is_correct(answer: str, truth: str | None, rivals: Sequence[str] = ()) -> bo
     return f1(answer, truth) >= 0.5 and all(mentions(answer, number) for number in re.findall(r"\b\d+\b", truth))
 
 
+def is_degenerate(reply: str) -> bool:
+    """Whether a reply has no word, is mostly neither letters nor digits, or says one run of words thrice in a row."""
+    found = re.findall(r"[^\W_]+", reply.lower())
+    is_noise = 2 * len("".join(found)) <= len("".join(reply.split()))
+    return is_noise or bool(re.search(r"\b((?:\w+ ){1,8})\1\1|([^\W\d]{1,4})\2{5}", " ".join(found) + " "))
+
+
 def recall_at_k(entries: Iterable[Entry], evidence: Sequence[str], k: int) -> float:
     """The share of the evidence among the first k distinct source turns. NaN without evidence."""
     turns = list(dict.fromkeys(turn for entry in entries for turn in entry.sources))[:k]
@@ -111,6 +118,16 @@ def interval(rows: pd.DataFrame, metric: str) -> Interval:
     # Users differ in their number of questions; with equal numbers this is the standard error of their means.
     half = float(stats.t.ppf(0.975, users - 1) * stats.sem((sums - mean * counts) / counts.mean()))
     return Interval(mean, mean - half, mean + half)
+
+
+def balanced_interval(rows: pd.DataFrame, metric: str = "correct") -> Interval:
+    """The mean of the scores for each `label`, with a 95% bootstrap interval over users."""
+    by_user = rows.groupby(["user", "label"])[metric].agg(["sum", "count"]).unstack(fill_value=0)
+    sums, counts = by_user["sum"].to_numpy(float), by_user["count"].to_numpy(float)
+    drawn = np.random.default_rng(0).multinomial(len(sums), np.full(len(sums), 1 / len(sums)), 2000)
+    with np.errstate(invalid="ignore"):  # a draw may hold no row with one of the labels
+        low, high = np.nanquantile((drawn @ sums / (drawn @ counts)).mean(1), [0.025, 0.975])
+    return Interval(float((sums.sum(0) / counts.sum(0)).mean()), float(low), float(high))
 
 
 def paired_difference(rows: pd.DataFrame, metric: str, method: str, baseline: str) -> Interval:

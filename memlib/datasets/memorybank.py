@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from memlib.datasets.public import fetch, parse_json, read_text
+from memlib.datasets.public import fetch, parse_json, parse_json_lines, read_text
 from memlib.datasets.records import Benchmark, Conversation, Question
 from memlib.errors import MemlibError
 from memlib.memory import Turn
@@ -45,8 +45,8 @@ def read_memorybank(path: str | Path) -> Benchmark:
     users = parse_json(read_text(path), dict[str, _User], path, "a MemoryBank file")
     probes = Path(path).with_name(f"probing_questions_{Path(path).stem.rpartition('_')[2]}.jsonl")
     asked: dict[str, list[str]] = {}
-    for line in filter(str.strip, read_text(probes).split("\n")):
-        for name, texts in parse_json(line, dict[str, list[str]], probes, "a file of probing questions").items():
+    for line in parse_json_lines(probes, dict[str, list[str]], "a file of probing questions"):
+        for name, texts in line.items():
             asked.setdefault(name.strip(), []).extend(text.strip() for text in texts)
     histories = {name.strip(): _turns(name.strip(), user) for name, user in users.items()}
     if strangers := [name for name in asked if not histories.get(name)]:

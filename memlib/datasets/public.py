@@ -1,5 +1,6 @@
 """Public benchmarks: fetched once, checked by hash, and never part of the repository."""
 
+import csv
 from pathlib import Path
 from typing import TypeVar
 
@@ -7,38 +8,12 @@ import pooch
 from pydantic import TypeAdapter, ValidationError
 
 from memlib.errors import MemlibError
-from memlib.paths import public_data_folder
+from memlib.paths import DATA, public_data_folder
 
 Shape = TypeVar("Shape")
 
-GITHUB = "https://raw.githubusercontent.com"
-MEMORYBANK = f"{GITHUB}/zhongwanjun/MemoryBank-SiliconFriend/cf61c4196e4cfdb0f2b7a0316249fa40312dc3a9/eval_data"
-FILES = {
-    "locomo/locomo10.json": (
-        f"{GITHUB}/snap-research/LoCoMo/3eb6f2c585f5e1699204e3c3bdf7adc5c28cb376/data/locomo10.json",
-        "79fa87e90f04081343b8c8debecb80a9a6842b76a7aa537dc9fdf651ea698ff4",
-    ),
-    "memorybank/memory_bank_en.json": (
-        f"{MEMORYBANK}/en/memory_bank_en.json",
-        "27c302202f9675d87dcaa73e3a42dc0fca8999dcff3c6e7882a787c8a08d9bc7",
-    ),
-    "memorybank/memory_bank_cn.json": (
-        f"{MEMORYBANK}/cn/memory_bank_cn.json",
-        "6098382314c7e5cf1d4564a3b587e9863b1e083f2ba56ce3fbbea68a1c91d287",
-    ),
-    "memorybank/probing_questions_en.jsonl": (
-        f"{MEMORYBANK}/en/probing_questions_en.jsonl",
-        "84538a41e5a9c8000850c19008a85445b01bf52c9960c9d735d21a4b73e5c648",
-    ),
-    "memorybank/probing_questions_cn.jsonl": (
-        f"{MEMORYBANK}/cn/probing_questions_cn.jsonl",
-        "10f26828cc14a98b6dca39223d7536b7b9af38f1fe68d7851070a64ec0339aa7",
-    ),
-    "counsel_chat/20200325_counsel_chat.csv": (
-        f"{GITHUB}/nbertagnolli/counsel-chat/e202e19c5002482f4f6631af754c276dd9adf7f2/data/20200325_counsel_chat.csv",
-        "c36fbce1c12271a17f3f355f6aaeb0b04987b217b53b600c5677985f15c9f1a8",
-    ),
-}
+_LISTED = csv.DictReader((DATA / "public_files.csv").read_text(encoding="utf-8").splitlines())
+FILES = {row["name"]: (row["url"], row["sha256"]) for row in _LISTED}
 
 
 def fetch(name: str) -> Path:
@@ -69,3 +44,9 @@ def parse_json(text: str, shape: type[Shape], source: str | Path, expected: str)
         first = error.errors()[0]
         place = f" at {'/'.join(map(str, first['loc']))}" if first["loc"] else ""
         raise MemlibError(f"{source} is not {expected}: {first['msg']}{place}.") from error
+
+
+def parse_json_lines(path: str | Path, shape: type[Shape], expected: str) -> list[Shape]:
+    """One JSON value of the given shape on each line that is not blank."""
+    lines = enumerate(read_text(path).split("\n"), start=1)
+    return [parse_json(line, shape, f"{path}, line {number},", expected) for number, line in lines if line.strip()]

@@ -12,6 +12,7 @@ from memlib.evaluation.controls import Oracle, WrongUser
 from memlib.memory import Memory
 from memlib.methods.baselines import Dense, FullContext, NoMemory, Recent
 from memlib.methods.memorybank import MemoryBank
+from memlib.methods.preflstm import PreferenceFilter, PrefLSTM
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.scales import CHAT_MODEL, ENCODERS
@@ -36,6 +37,10 @@ class Arms:
     def encoder(self) -> Encoder:
         return Encoder(self.encoder_name or ENCODERS[self.language], remember=True)
 
+    @cached_property
+    def filter(self) -> PreferenceFilter:
+        return PreferenceFilter.load(remember=True)
+
     def build(self, method: Method, conversation: Conversation, everyone: Sequence[Conversation]) -> Memory:
         named: dict[str, Callable[[], Memory]] = {
             "none": NoMemory,
@@ -43,6 +48,7 @@ class Arms:
             "full": FullContext,
             "dense": lambda: Dense(encoder=self.encoder),
             "memorybank": self._memorybank,
+            "preflstm": lambda: PrefLSTM(filter=self.filter, encoder=self.encoder),
             "oracle": lambda: Oracle(conversation),
             "wrong_user": lambda: WrongUser(conversation, everyone, self.encoder),
         }

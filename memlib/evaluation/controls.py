@@ -28,21 +28,25 @@ class Oracle(Recent):
         return Recall.of(first((entry for entry in self.entries(now=now) if entry.sources[0] in wanted), k))
 
 
+def strangers_turns(conversation: Conversation, everyone: Sequence[Conversation]) -> tuple[Turn, ...]:
+    """An unrelated user's history, moved to before this one's questions. Mirrored users get the same stranger."""
+    groups = {other.pair or other.user: other for other in everyone}
+    if len(groups) < 2:
+        raise MemlibError("wrong_user needs a second, unrelated conversation.")
+    own = list(groups).index(conversation.pair or conversation.user)
+    stranger = list(groups.values())[(own + 1) % len(groups)]
+    asked = min(instant(question.time) for question in conversation.questions)
+    ahead = max([0.0, *(instant(turn.time) - asked for turn in stranger.turns)])
+    shift = timedelta(days=math.ceil(ahead / 86_400))
+    return tuple(replace(turn, id=f"stranger {turn.id}", time=turn.time - shift) for turn in stranger.turns)
+
+
 class WrongUser(Dense):
     """Dense retrieval over a stranger's history: whatever it scores does not come from knowing the user."""
 
     def __init__(self, conversation: Conversation, everyone: Sequence[Conversation], encoder: Encoder) -> None:
         super().__init__(encoder=encoder)
-        # Mirrored users get the same stranger, and so give the same answers.
-        groups = {other.pair or other.user: other for other in everyone}
-        if len(groups) < 2:
-            raise MemlibError("wrong_user needs a second, unrelated conversation.")
-        own = list(groups).index(conversation.pair or conversation.user)
-        stranger = list(groups.values())[(own + 1) % len(groups)]
-        asked = min(instant(question.time) for question in conversation.questions)
-        ahead = max([0.0, *(instant(turn.time) - asked for turn in stranger.turns)])
-        shift = timedelta(days=math.ceil(ahead / 86_400))
-        super().observe(replace(turn, id=f"stranger {turn.id}", time=turn.time - shift) for turn in stranger.turns)
+        super().observe(strangers_turns(conversation, everyone))
 
     def observe(self, turns: Iterable[Turn]) -> None:
         """Ignore the user's own turns."""

@@ -99,7 +99,7 @@ class StoredMemory:
 
     def _index_days(self, days: Iterable[date]) -> None:
         """Make these days' verbatim entries match their turns, embedding only those that differ."""
-        added: list[Entry] = []
+        new: list[list[Turn]] = []
         dropped: list[Entry] = []
         for day in sorted(days):
             self._days[day].sort(key=lambda turn: instant(turn.time))
@@ -107,8 +107,12 @@ class StoredMemory:
             groups = {tuple(turn.id for turn in group): group for group in self.group(self._days[day])}
             done = {entry.sources for entry in held}
             dropped += [entry for entry in held if entry.sources not in groups]
-            added += [entry for ids, group in groups.items() if ids not in done for entry in self._quote(group)]
-        self._replace(dropped, added)
+            new += [group for ids, group in groups.items() if ids not in done]
+        self._replace(dropped, self._derive(new))
+
+    def _derive(self, groups: Sequence[Sequence[Turn]]) -> list[Entry]:
+        """The entries to write for groups of turns that are new."""
+        return [entry for group in groups for entry in self._quote(group)]
 
     def _quote(self, turns: Sequence[Turn]) -> list[Entry]:
         whole = Entry.from_turns(turns, self.kind)

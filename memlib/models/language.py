@@ -1,14 +1,12 @@
 """One interface to causal and encoder-decoder language models: generate, stream and score."""
 
 import functools
-import hashlib
 import re
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
-from pathlib import Path
 from threading import Event, Lock
 from typing import Any
 
@@ -18,6 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from memlib.errors import MemlibError
 from memlib.models import attention
+from memlib.models.checkpoints import fingerprint
 from memlib.models.loading import best_device, best_dtype, fetching
 from memlib.models.replies import Prompt, Reply, ReplyCache
 from memlib.models.scales import CHAT_MODEL
@@ -46,8 +45,8 @@ def load_network(name: str) -> Any:
 
 
 @functools.cache
-def _shared_network(name: str, fingerprint: str) -> tuple[Any, Lock]:
-    """The fingerprint is part of the key, so that weights retrained in the same folder are loaded again."""
+def _shared_network(name: str, weights: str) -> tuple[Any, Lock]:
+    """The weights' fingerprint is part of the key, so that weights retrained in the same folder are loaded again."""
     return load_network(name), Lock()
 
 
@@ -63,7 +62,7 @@ class LanguageModel:
 
     @property
     def network(self) -> Any:
-        return _shared_network(self.name, _fingerprint(self.name))[0]
+        return _shared_network(self.name, fingerprint(self.name))[0]
 
     @functools.cached_property
     def tokenizer(self) -> Any:
@@ -110,7 +109,7 @@ class LanguageModel:
 
     def _request(self, prompt: Prompt, *settings: Any) -> str:
         """All that a reply depends on, so that weights retrained in the same folder are not served old replies."""
-        weights = [_fingerprint(source) for source in (self.name, prompt.adapter) if source]
+        weights = [fingerprint(source) for source in (self.name, prompt.adapter) if source]
         soft_prompt = None if prompt.soft_prompt is None else prompt.soft_prompt.tolist()
         return repr((weights, self.render(prompt), soft_prompt, settings))
 
@@ -205,7 +204,7 @@ class LanguageModel:
     @contextmanager
     def _using(self, adapter: str | None) -> Iterator[None]:
         """Switch an adapter on for one call only, so that it never reaches another user's prompt."""
-        network, lock = _shared_network(self.name, _fingerprint(self.name))
+        network, lock = _shared_network(self.name, fingerprint(self.name))
         # A stream writes on its own thread, and the switch is shared by all who use these weights.
         with lock:
             if adapter is not None:
@@ -220,7 +219,7 @@ class LanguageModel:
 
 def _attach(network: Any, adapter: str) -> None:
     """Make this the network's only adapter, and switch it on."""
-    name = _fingerprint(adapter)
+    name = fingerprint(adapter)
     if name not in getattr(network, "peft_config", {}):
         _detach(network)
         try:
@@ -236,15 +235,3 @@ def _attach(network: Any, adapter: str) -> None:
 def _detach(network: Any) -> None:
     if getattr(network, "_hf_peft_config_loaded", False):
         network.delete_adapter(list(network.peft_config))
-
-
-def _fingerprint(source: str) -> str:
-    """Changes with a hub name, or with the weights in a folder. Saving the same weights again leaves it as it was."""
-    digests = [_digest(file, file.stat().st_mtime_ns) for file in sorted(Path(source).glob("*.safetensors"))]
-    return hashlib.sha256(repr((source, digests)).encode()).hexdigest()[:16]
-
-
-@functools.cache
-def _digest(path: Path, modified: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -54,6 +54,10 @@ class Reader:
 
     def prepare(self, question: str, recall: Recall, now: datetime) -> Reading:
         """Fit the prompt to the budget. The question is always kept, and a cut is always marked."""
+        if recall.soft_prompt_for == self.model.name:
+            recall = replace(recall, context="")
+        elif recall.soft_prompt_for:
+            recall = replace(recall, soft_prompt=None)
         soft_tokens = 0 if recall.soft_prompt is None else len(recall.soft_prompt)
 
         def prompt_with(context: str) -> Prompt:
@@ -69,7 +73,7 @@ class Reader:
 
         context = recall.context
         if (length := tokens(context)) <= self.budget:
-            return Reading(prompt_with(context), length, tuple(recall.entries), cut=False)
+            return Reading(prompt_with(context), length, tuple(recall.entries) if context or soft_tokens else (), False)
         if tokens(f"\n{CUT_MARK}") > self.budget:
             raise MemlibError(f"The question alone fills the reader's budget of {self.budget} tokens. Shorten it.")
         line_ends = [position for position, character in enumerate(context) if character == "\n"]
@@ -85,8 +89,12 @@ class Reader:
     def choose(self, reading: Reading, options: Sequence[str]) -> Reply:
         """The option that the model finds likeliest."""
         started = time.perf_counter()
-        scores = self.model.score(reading.prompt, options)
+        scores = self.scores(reading, options)
         return Reply(options[scores.index(max(scores))], True, time.perf_counter() - started)
+
+    def scores(self, reading: Reading, options: Sequence[str]) -> list[float]:
+        """Each option's log-probability as the reply, or as what follows the reply's opening."""
+        return self.model.score(reading.prompt, [" " * bool(reading.prompt.opening) + option for option in options])
 
     def stream(self, reading: Reading) -> Iterator[str]:
         return self.model.stream(reading.prompt, self.style.max_tokens, **self.style.decoding)

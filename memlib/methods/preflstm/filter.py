@@ -1,0 +1,157 @@
+"""The preference filter: does a turn state a preference, and for or against what?"""
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from peft import LoraConfig, get_peft_model
+from torch import Tensor, nn
+from transformers import AutoModel, AutoTokenizer
+
+from memlib.errors import MemlibError
+from memlib.models.checkpoints import fingerprint, load_weights
+from memlib.models.loading import best_device, best_dtype, fetching
+from memlib.paths import CHECKPOINTS
+from memlib.progress import progress
+
+SHIPPED_FILTER = CHECKPOINTS / "preference_filter.safetensors"
+WINDOW_TOKENS, WINDOW_OVERLAP = 64, 16
+BATCH_WINDOWS = 32
+TAG_OF_SIGN = {1: 1, -1: 2}  # tag 0 is a word that names nothing liked or disliked
+
+
+class Classifier(nn.Module):
+    """An encoder, frozen or with LoRA, under the paper's two-layer head. The tagger beside the head is ours."""
+
+    def __init__(self, encoder: str, lora: bool = False) -> None:
+        super().__init__()
+        self.name_or_path, self.settings = encoder, {"encoder": encoder, "lora": lora}
+        with fetching(encoder):
+            self.encoder = AutoModel.from_pretrained(encoder, dtype=torch.float32).requires_grad_(False)
+        self.encoder.pooler = None
+        if lora:
+            self.encoder = get_peft_model(self.encoder, LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
+        width = self.encoder.config.hidden_size
+        self.head = nn.Sequential(nn.Linear(width, 512), nn.ReLU(), nn.Dropout(0.3), nn.Linear(512, 1))
+        self.tagger = nn.Linear(width, 3)
+
+    def features(self, tokens: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The mean over each text (batch, width), and each token's state (batch, tokens, width)."""
+        states, mask = self.encoder(**tokens).last_hidden_state.float(), tokens["attention_mask"][..., None]
+        return (states * mask).sum(1) / mask.sum(1), states
+
+    def forward(self, tokens: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The log-odds of a preference (batch,), and each token's tag logits (batch, tokens, 3)."""
+        mean, states = self.features(tokens)
+        return self.head(mean)[:, 0], self.tagger(states)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    log_odds: float
+    things: tuple[tuple[str, int], ...]  # what the text is for (1) or against (-1), if it is a preference at all
+
+    @property
+    def probability(self) -> float:
+        return float(np.exp(-np.logaddexp(0, -self.log_odds)))
+
+
+class PreferenceFilter:
+    """Reads English. `remember=True` keeps each text's verdict: for experiments that replay a benchmark."""
+
+    def __init__(self, classifier: Classifier, name: str = "unsaved", *, remember: bool = False) -> None:
+        self.classifier, self.name = classifier.to(best_device()).eval(), name
+        self.tokenizer = tokenizer_of(classifier.name_or_path)
+        self._remembered: dict[tuple[str, str], Verdict] | None = {} if remember else None
+
+    @classmethod
+    def load(cls, path: str | Path = SHIPPED_FILTER, *, remember: bool = False) -> Self:
+        name = fingerprint(path)
+        return cls(_shared_classifier(str(path), name), name, remember=remember)
+
+    def probability(self, texts: Sequence[str], before: Sequence[str] | None = None) -> np.ndarray:
+        """For each text, the probability that it states its speaker's own preference."""
+        return np.array([verdict.probability for verdict in self.read(texts, before)])
+
+    def read(self, texts: Sequence[str], before: Sequence[str] | None = None) -> list[Verdict]:
+        """Give `before`, the assistant's turns, only to a filter that was trained on pairs as the paper's is.
+
+        A long text is read in overlapping windows, and the likeliest one speaks for it.
+        """
+        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+            raise MemlibError("The filter takes a list of texts: write [text].")
+        pairs = list(zip([""] * len(texts) if before is None else before, texts, strict=True))
+        known = {} if self._remembered is None else self._remembered
+        windows = [(pair, part) for pair in dict.fromkeys(pairs) if pair not in known for part in self._windows(pair[1])]
+        windows.sort(key=lambda window: len(window[0][0]) + len(window[1]))
+        found: dict[tuple[str, str], list[Verdict]] = {}
+        for start in progress(range(0, len(windows), BATCH_WINDOWS), "Filtering"):
+            batch = windows[start : start + BATCH_WINDOWS]
+            verdicts = self._read_batch([part for _, part in batch], [pair[0] for pair, _ in batch], before is not None)
+            for (pair, _), verdict in zip(batch, verdicts, strict=True):
+                found.setdefault(pair, []).append(verdict)
+        known.update({pair: _strongest(verdicts) for pair, verdicts in found.items()})
+        return [known[pair] for pair in pairs]
+
+    def _windows(self, text: str) -> list[str]:
+        spans = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+        if len(spans) <= WINDOW_TOKENS:
+            return [text]
+        firsts = range(0, len(spans) - WINDOW_OVERLAP, WINDOW_TOKENS - WINDOW_OVERLAP)
+        return [text[spans[first][0] : spans[min(first + WINDOW_TOKENS, len(spans)) - 1][1]] for first in firsts]
+
+    def _read_batch(self, texts: list[str], before: list[str], paired: bool) -> list[Verdict]:
+        tokens, offsets = tokenize(self.tokenizer, texts, before if paired else None)
+        with torch.inference_mode():
+            log_odds, tags = self.classifier({name: ids.to(best_device()) for name, ids in tokens.items()})
+        rows = zip(texts, log_odds.tolist(), tags.softmax(-1).cpu().numpy(), offsets.numpy(), strict=True)
+        return [Verdict(odds, () if paired else _things(text, tagged, spans)) for text, odds, tagged, spans in rows]
+
+
+def tokenizer_of(encoder: str) -> Any:
+    with fetching(encoder):
+        return AutoTokenizer.from_pretrained(encoder, split_special_tokens=True)
+
+
+def tokenize(tokenizer: Any, texts: list[str], before: list[str] | None = None) -> tuple[dict[str, Tensor], Tensor]:
+    """The encoder's inputs, and each token's start and end in its text (batch, tokens, 2)."""
+    settings = {"padding": True, "truncation": True, "max_length": 2 * WINDOW_TOKENS, "return_offsets_mapping": True}
+    tokens = dict(tokenizer(*([texts] if before is None else [before, texts]), **settings, return_tensors="pt"))
+    return tokens, tokens.pop("offset_mapping")
+
+
+def _things(text: str, tags: np.ndarray, offsets: np.ndarray) -> tuple[tuple[str, int], ...]:
+    """Runs of tagged words, each with its sign. If no word is likely, the likeliest stands in."""
+    words = [
+        (word, tags[inside].mean(0))
+        for word in re.finditer(r"\w+(?:['’-]\w+)*|[,;.!?]", text)
+        if (inside := (offsets[:, 0] < word.end()) & (offsets[:, 1] > word.start())).any()
+    ]
+    most_plain = max(0.5, min((tag[0] for _, tag in words), default=0))
+    runs = [list(run) for tagged, run in groupby(words, lambda word: word[1][0] <= most_plain) if tagged]
+    return tuple(
+        (text[run[0][0].start() : run[-1][0].end()], 1 if sum(tag[1] - tag[2] for _, tag in run) > 0 else -1)
+        for run in runs
+    )
+
+
+def _strongest(windows: list[Verdict]) -> Verdict:
+    best = max(window.log_odds for window in windows)
+    things = (thing for window in windows if window.log_odds >= min(0, best) for thing in window.things)
+    return Verdict(best, tuple(dict.fromkeys(things)))
+
+
+@functools.cache
+def _shared_classifier(path: str, fingerprint: str) -> Classifier:
+    """The fingerprint is part of the key, so that weights retrained under the same name are loaded again."""
+    classifier = load_weights(path, Classifier)
+    if classifier.settings["lora"]:
+        classifier.encoder = classifier.encoder.merge_and_unload()
+    classifier.encoder.to(best_dtype())
+    return classifier

@@ -1,0 +1,132 @@
+"""Training a memory controller. The language model is never trained."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn.functional import cross_entropy
+
+from memlib.datasets.preferences.dialogues import Episode
+from memlib.datasets.simulated import START
+from memlib.memory import Recall
+from memlib.methods.preflstm.filter import PreferenceFilter
+from memlib.methods.preflstm.gate import GatedVector
+from memlib.methods.preflstm.notes import Note
+from memlib.methods.preflstm.slots import SlotMemory
+from memlib.methods.preflstm.soft_tokens import ADVICE, embedder, soft_reply_loss
+from memlib.models.adapters import Tokens
+from memlib.models.encoder import Encoder
+from memlib.models.language import LanguageModel, load_network
+from memlib.models.reader import Reader
+from memlib.models.training import Schedule, train
+
+BATCH_SIZE = 8
+MESSAGE_CHARACTERS, REPLY_TOKENS = 240, 24
+
+Row = TypeVar("Row")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An episode as a controller sees it."""
+
+    episode: Episode
+    notes: tuple[Note, ...]
+    query: np.ndarray
+
+    @property
+    def evidence(self) -> list[int]:
+        """The places of the notes that the reply rests on."""
+        return [place for place, note in enumerate(self.notes) if note.line == _line(self.episode.evidence or "")]
+
+
+def _line(text: str) -> str:
+    return f"user: {text}"
+
+
+def samples_of(episodes: Sequence[Episode], filter: PreferenceFilter, encoder: Encoder) -> list[Sample]:
+    """Pass each history through the filter and the encoder."""
+    texts = list(dict.fromkeys(text for episode in episodes for text in episode.history))
+    verdicts = zip(texts, filter.read(texts), strict=True)
+    passed = {_line(text): verdict.things for text, verdict in verdicts if verdict.probability >= 0.5}
+    wanted = [*passed, *(thing for things in passed.values() for thing, _ in things), *(e.message for e in episodes)]
+    vector = dict(zip(wanted, encoder.encode(wanted), strict=True))
+    notes = {
+        line: [Note(line, thing, sign, vector[line], vector[thing]) for thing, sign in things]
+        for line, things in passed.items()
+    }
+    return [
+        Sample(one, tuple(note for text in one.history for note in notes.get(_line(text), ())), vector[one.message])
+        for one in episodes
+    ]
+
+
+def train_through(
+    model: LanguageModel,
+    controller: GatedVector | SlotMemory,
+    samples: Sequence[Sample],
+    schedule: Schedule,
+    *,
+    pad_to: int = 0,
+    resume_in: Path | None = None,
+) -> pd.DataFrame:
+    """Train a controller in place, by the reply's loss through the frozen model. Returns the learning curve.
+
+    `pad_to` makes a mistake on purpose: replies are padded to this length with end tokens that count in the loss.
+    """
+    network, embed = load_network(model.name).requires_grad_(False), embedder(model)
+    reader, end = Reader(model, ADVICE), [model.tokenizer.eos_token_id]
+
+    def tokens(episode: Episode) -> Tokens:
+        prompt = reader.prepare(episode.message[:MESSAGE_CHARACTERS], Recall(), START).prompt
+        reply = (model.text_ids(episode.reply) + end)[:REPLY_TOKENS]
+        return model.prompt_ids(prompt), reply + end * (pad_to - len(reply))
+
+    def loss(module: Any, batch: Sequence[tuple[Sample, Tokens]]) -> torch.Tensor:
+        soft_prompts = [module(sample.notes, sample.query, embed).soft_prompt for sample, _ in batch]
+        return soft_reply_loss(network, soft_prompts, [row for _, row in batch])
+
+    usable = [one for one in samples if one.episode.reply and (one.notes or isinstance(controller, GatedVector))]
+    chosen = _shuffled(usable, schedule)[: schedule.steps * BATCH_SIZE]
+    rows = sorted(((one, tokens(one.episode)) for one in chosen), key=lambda row: sum(map(len, row[1])) // 3)
+    controller.start_from(embed)
+    return train(controller, _batches(rows, BATCH_SIZE), loss, schedule, resume_in=resume_in)
+
+
+def train_on_categories(controller: GatedVector, samples: Sequence[Sample], schedule: Schedule) -> pd.DataFrame:
+    """The paper's other loss: a softmax over categories of preference. It never reaches the projection W_M."""
+    numbers = {name: number for number, name in enumerate(sorted({one.episode.category for one in samples}))}
+    network = torch.nn.ModuleList([controller, torch.nn.Linear(controller.size, len(numbers))])
+
+    def loss(_: Any, batch: Sequence[Sample]) -> torch.Tensor:
+        logits = network[1](torch.stack([controller.state(one.notes) for one in batch]))
+        return cross_entropy(logits, logits.new_tensor([numbers[one.episode.category] for one in batch]).long())
+
+    return train(network, _batches(_shuffled(samples, schedule), BATCH_SIZE), loss, schedule)
+
+
+def train_addressing(memory: SlotMemory, samples: Sequence[Sample], schedule: Schedule) -> pd.DataFrame:
+    """Teach the write gate and the read to find the turn that a reply rests on, or no slot if there is none."""
+
+    def loss(_: Any, batch: Sequence[Sample]) -> torch.Tensor:
+        losses = []
+        for one in batch:
+            log_attention = memory.addressing.attention_logits(one.notes, one.query).log_softmax(0)
+            losses.append(-log_attention[one.evidence or [-1]].logsumexp(0))
+        return torch.stack(losses).mean()
+
+    usable = [one for one in samples if one.notes and (one.evidence or not one.episode.evidence)]
+    return train(memory.addressing, _batches(_shuffled(usable, schedule), 4 * BATCH_SIZE), loss, schedule)
+
+
+def _shuffled(samples: Sequence[Sample], schedule: Schedule) -> list[Sample]:
+    return Random(schedule.seed).sample(list(samples), len(samples))
+
+
+def _batches(rows: Sequence[Row], size: int) -> list[Sequence[Row]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

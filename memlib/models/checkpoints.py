@@ -1,0 +1,51 @@
+"""Small trained modules on disk: the trained weights and the constructor's settings, in one safetensors file."""
+
+import functools
+import hashlib
+import json
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from memlib.errors import MemlibError
+
+Module = TypeVar("Module", bound=torch.nn.Module)
+
+
+def save_weights(module: torch.nn.Module, path: Path) -> Path:
+    """The module keeps its constructor's arguments in `settings`. Frozen weights are left out."""
+    trained = {name: weight.detach().cpu().half() for name, weight in module.named_parameters() if weight.requires_grad}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file(trained, path, {"module": json.dumps([type(module).__name__, module.settings])})
+    return path
+
+
+def load_weights(path: str | Path, *kinds: type[Module]) -> Module:
+    """Build whichever of these classes the file holds. No code comes from the file."""
+    wanted = {kind.__name__: kind for kind in kinds}
+    try:
+        with safe_open(path, "pt") as file, torch.random.fork_rng([]):
+            name, settings = json.loads(file.metadata()["module"])
+            module = wanted[name](**settings)
+            trained = {name: file.get_tensor(name) for name, weight in module.named_parameters() if weight.requires_grad}
+        module.load_state_dict(trained, strict=False)
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise MemlibError(f"{path} does not hold a saved {' or '.join(wanted)}: {error!r}.") from error
+    return module.eval()
+
+
+def fingerprint(source: str | Path) -> str:
+    """Changes with the weights in a file, or with a hub name or a folder and its weights."""
+    if Path(source).is_file():
+        return _digest(Path(source), Path(source).stat().st_mtime_ns)[:16]
+    digests = [_digest(file, file.stat().st_mtime_ns) for file in sorted(Path(source).glob("*.safetensors"))]
+    return hashlib.sha256(repr((source, digests)).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _digest(path: Path, modified: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
