@@ -72,6 +72,31 @@ EXERCISES = {
         Case((960, 960, 16), 30_720, "A is (rank, inputs) and B is (outputs, rank)."),
         Case((960, 320, 16), 20_480, "A layer need not be square."),
     ],
+    "balanced_accuracy": [
+        Case(([1, 0], [1, 0]), 1.0, "Return a share, from 0 to 1."),
+        Case(([1, 1, 1, 0], [1, 1, 1, 1]), 0.5, "Score each class apart, then average: always saying yes earns 0.5."),
+    ],
+    "split_by_group": [
+        Case((["a", "b"], {"b"}), ([0], [1]), "Return the positions for training, then those for testing."),
+        Case((["a", "b", "a", "b"], {"a"}), ([1, 3], [0, 2]), "Every turn of a held-out group goes to the test."),
+    ],
+    "share_left": [
+        Case(([0.5],), 0.5, "A turn enters the memory with the weight 1 - f."),
+        Case(([0.2, 0.5, 0.5],), 0.2, "It enters with 1 - f, and each later turn multiplies it by that turn's f."),
+    ],
+    "padding_share": [
+        Case(([3], 4), 0.25, "Divide the padding by all positions."),
+        Case(([2, 4, 12], 8), 10 / 24, "A reply longer than the width is cut, and has no padding."),
+    ],
+    "open_slots": [
+        Case((["tea", "jazz"],), [0, 1], "Return the positions of the open slots, oldest first."),
+        Case((["tea", "jazz", "tea"],), [1, 2], "The later statement closes the earlier one, not the other way round."),
+    ],
+    "slot_to_read": [
+        Case(([1.0, 3.0], 0.0), 1, "Return the position of the best slot."),
+        Case(([1.0, 1.2], 1.5), 1, "Compare the no-slot logit with all slots together: the log of their summed exps."),
+        Case(([1.0, 1.2], 2.5), -1, "Return -1 when no slot is more likely than not."),
+    ],
 }
 
 

@@ -19,7 +19,7 @@ Size = TypeVar("Size")
 
 
 class Lesson:
-    """`models` may name a small_model, chat_model or reader_model. "" means the scale's own."""
+    """`models` may name a model for any role of a `Scale`. "" means the scale's own."""
 
     def __init__(self, number: str, scale: str = "quick", *, public_data: bool = False, **models: str) -> None:
         set_style()

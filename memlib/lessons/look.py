@@ -23,6 +23,10 @@ METHOD_COLOURS = {
     "exponential": BLUE, "power_law": GREEN, "oldest_first": ORANGE, "random": GREY, "keep_all": INK,
     "fixed_threshold": RED,
     "135M": PINK, "360M": SKY, "tuned": BLUE, "checked": GREEN, "forced": ORANGE,
+    "keywords": PALE, "tfidf": GREY, "published": RED, "varied": ORANGE, "hard_negatives": PINK, "lora": SKY,
+    "shipped": GREEN, "repaired": GREEN, "text": BLUE, "text_tuned": BLUE, "lstm": PINK, "gate_dense": ORANGE,
+    "lstm_dense": BLUE, "softmax": SKY, "softmax_dense": SKY, "oasst1": RED, "padded": RED, "choice_loss": ORANGE,
+    "tokens": ORANGE, "slots": PINK, "read": PINK, "words": GREEN, "longest": GREY, "odd_one_out": GREY,
     "en_random": GREY, "en_as_published": SKY, "en": BLUE, "zh_random": GREY, "zh_as_published": SKY, "zh": BLUE,
 }  # fmt: skip
 

@@ -1,16 +1,20 @@
 """Plots and tables of result rows. The lessons and the gallery share them."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from memlib.lessons.look import BLUE, GREY, INK, ORANGE, PINK, RED, SKY, canvas, colour_of
-from memlib.metrics import STAGES, interval
+from memlib.metrics import STAGES, Interval, balanced_interval, interval
 
 LABELS = {
     "correct": "Share of answers correct",
+    "balanced_accuracy": "Balanced accuracy",
+    "follows": "Free replies that follow the taste",
+    "degenerate": "Share of replies degenerate",
     "f1": "Answer F1",
     "recall_at_5": "Evidence recall@5",
     "recall_at_10": "Evidence recall@10",
@@ -25,8 +29,12 @@ def _groups(rows: pd.DataFrame, column: str = "method") -> dict[str, pd.DataFram
     return {str(name): group for name, group in rows.groupby(column, sort=False)}
 
 
+def _score(rows: pd.DataFrame, metric: str) -> Interval:
+    return balanced_interval(rows) if metric == "balanced_accuracy" else interval(rows, metric)
+
+
 def _bar(axes: Any, place: float, rows: pd.DataFrame, metric: str, colour: str, thickness: float = 0.7) -> None:
-    score = interval(rows, metric)
+    score = _score(rows, metric)
     axes.barh(place, score.mean, thickness, color=colour)
     axes.hlines(place, score.low, score.high, color=GREY if colour == INK else INK, lw=1.2)
     label = f"{score.mean:.0f}" if score.mean > 10 else f"{score.mean:.2f}"
@@ -36,16 +44,14 @@ def _bar(axes: Any, place: float, rows: pd.DataFrame, metric: str, colour: str, 
 def scores_table(rows: pd.DataFrame, metrics: Sequence[str], by: str = "method") -> pd.DataFrame:
     """Means with their 95% intervals over users."""
     groups = _groups(rows, by).items()
-    return pd.DataFrame(
-        {name: {metric: str(interval(group, metric)) for metric in metrics} for name, group in groups}
-    ).T
+    return pd.DataFrame({name: {metric: str(_score(group, metric)) for metric in metrics} for name, group in groups}).T
 
 
-def compare(rows: pd.DataFrame, metrics: Sequence[str], title: str, source: str) -> Figure:
+def compare(rows: pd.DataFrame, metrics: Sequence[str], title: str, source: str, over: str = "users") -> Figure:
     """A panel for each metric and a bar for each method."""
     methods = _groups(rows)
     size = (9, 1.5 + 0.33 * len(methods))
-    figure, panels = canvas(title, f"{source} · lines: 95% intervals over users", len(metrics), size, sharey=True)
+    figure, panels = canvas(title, f"{source} · lines: 95% intervals over {over}", len(metrics), size, sharey=True)
     for axes, metric in zip(panels, metrics, strict=True):
         for place, (method, group) in enumerate(methods.items()):
             _bar(axes, place, group, metric, colour_of(method))
@@ -55,11 +61,11 @@ def compare(rows: pd.DataFrame, metrics: Sequence[str], title: str, source: str)
     return figure
 
 
-def compare_by(rows: pd.DataFrame, column: str, metric: str, title: str, source: str) -> Figure:
+def compare_by(rows: pd.DataFrame, column: str, metric: str, title: str, source: str, over: str = "users") -> Figure:
     """A panel for each value of a column, such as the kind of question, and a bar for each method."""
     kinds, methods = _groups(rows, column), list(_groups(rows))
     size = (9, 1.8 + 0.3 * len(methods))
-    source = f"{source} · lines: 95% intervals over users"
+    source = f"{source} · lines: 95% intervals over {over}"
     figure, panels = canvas(title, source, len(kinds), size, sharey=True, sharex=True)
     for axes, (kind, of_kind) in zip(panels, kinds.items(), strict=True):
         for method, group in _groups(of_kind).items():
@@ -69,6 +75,21 @@ def compare_by(rows: pd.DataFrame, column: str, metric: str, title: str, source:
     panels[(len(kinds) - 1) // 2].set_xlabel(LABELS.get(metric, metric))
     panels[0].set_yticks(range(len(methods)), methods, parse_math=False)
     panels[0].invert_yaxis()
+    return figure
+
+
+def trend(rows: pd.DataFrame, column: str, metric: str, title: str, source: str, label: str) -> Figure:
+    """A line for each method, over the values of a column that double, such as the number of preferences."""
+    figure, [axes] = canvas(title, f"{source} · bands: 95% intervals over users")
+    for method, group in _groups(rows).items():
+        scores = {value: interval(own, metric) for value, own in group.groupby(column)}
+        means, lows, highs = zip(*map(astuple, scores.values()), strict=True)
+        axes.plot(list(scores), means, "o-", color=colour_of(method), label=method)
+        axes.fill_between(list(scores), lows, highs, color=colour_of(method), alpha=0.15, lw=0)
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(ticks := sorted(rows[column].unique()), map(str, ticks))
+    axes.set(xlabel=label, ylabel=LABELS.get(metric, metric), ylim=(0, 1.03))
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 
@@ -89,14 +110,15 @@ def failures(rows: pd.DataFrame, title: str, source: str) -> Figure:
     return figure
 
 
-def learning_curve(curve: pd.DataFrame, title: str, source: str) -> Figure:
+def learning_curve(curve: pd.DataFrame, title: str, source: str, unit: str = "nats a reply token") -> Figure:
     """Training and held-out loss, with a line for each seed."""
     figure, [axes] = canvas(title, source, size=(9, 3.2))
     for number, (_, run) in enumerate(curve.groupby("seed")):
-        labels = ["a training batch", "held-out dialogues"] if number == 0 else [None, None]
+        labels = ["a training batch", "held out"] if number == 0 else [None, None]
         checked = run.dropna(subset="held_out_loss")
         axes.plot(run["step"], run["loss"], ".", color=SKY, ms=4, label=labels[0])
-        axes.plot(checked["step"], checked["held_out_loss"], "o-", color=BLUE, ms=4, label=labels[1])
-    axes.set(xlabel="Step", ylabel="Loss (nats a reply token)", ylim=(0, None))
+        if len(checked):
+            axes.plot(checked["step"], checked["held_out_loss"], "o-", color=BLUE, ms=4, label=labels[1])
+    axes.set(xlabel="Step", ylabel=f"Loss ({unit})", ylim=(0, None))
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure

@@ -32,8 +32,8 @@ class Example:
     reply: str
 
 
-def reply_loss(network: Any, batch: Sequence[Tokens]) -> torch.Tensor:
-    """Mean cross-entropy over the replies' tokens. The prompts and the padding count for nothing."""
+def reply_logits(network: Any, batch: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The logits that predict each reply (batch, longest reply, vocabulary), and their labels."""
 
     def padded(rows: list[list[int]], filler: int) -> torch.Tensor:
         tensors = [torch.tensor(row, device=next(network.parameters()).device) for row in rows]
@@ -43,7 +43,16 @@ def reply_loss(network: Any, batch: Sequence[Tokens]) -> torch.Tensor:
     labels = padded([reply for _, reply in batch], IGNORED)  # (batch, longest reply)
     # Padding on the left lines the replies up at the end, so only those positions need logits.
     output = network(ids.clamp(min=0), attention_mask=ids != IGNORED, logits_to_keep=labels.shape[1], use_cache=False)
-    return cross_entropy(output.logits.flatten(0, 1).float(), labels.flatten(), ignore_index=IGNORED)
+    return output.logits.float(), labels
+
+
+def mean_surprise(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return cross_entropy(logits.flatten(0, 1), labels.flatten(), ignore_index=IGNORED)
+
+
+def reply_loss(network: Any, batch: Sequence[Tokens]) -> torch.Tensor:
+    """Mean cross-entropy over the replies' tokens. The prompts and the padding count for nothing."""
+    return mean_surprise(*reply_logits(network, batch))
 
 
 def batches_of(model: LanguageModel, examples: Sequence[Example]) -> list[list[Tokens]]:

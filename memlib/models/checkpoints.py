@@ -30,7 +30,9 @@ def load_weights(path: str | Path, *kinds: type[Module]) -> Module:
         with safe_open(path, "pt") as file, torch.random.fork_rng([]):
             name, settings = json.loads(file.metadata()["module"])
             module = wanted[name](**settings)
-            trained = {name: file.get_tensor(name) for name, weight in module.named_parameters() if weight.requires_grad}
+            trained = {
+                name: file.get_tensor(name) for name, weight in module.named_parameters() if weight.requires_grad
+            }
         module.load_state_dict(trained, strict=False)
     except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise MemlibError(f"{path} does not hold a saved {' or '.join(wanted)}: {error!r}.") from error

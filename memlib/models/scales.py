@@ -8,6 +8,7 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 READER_MODEL = "google/flan-t5-base"
 GPU_MODEL = "Qwen/Qwen2.5-7B-Instruct"
+FILTER_ENCODER = "FacebookAI/roberta-base"
 ENCODERS = {
     "en": "sentence-transformers/all-MiniLM-L6-v2",
     "zh": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
@@ -20,6 +21,9 @@ class Scale:
     small_model: str
     chat_model: str
     reader_model: str
+    frozen_model: str = SMALL_MODEL  # reads Pref-LSTM's soft tokens
+    head_encoder: str = ENCODERS["en"]  # frozen under the paper's filter head
+    filter_encoder: str = FILTER_ENCODER  # tuned, in our filter
 
     @property
     def is_quick(self) -> bool:
@@ -29,7 +33,9 @@ class Scale:
 SCALES = {
     "quick": Scale("quick", SMALL_MODEL, CHAT_MODEL, READER_MODEL),
     "full": Scale("full", SMALL_MODEL, CHAT_MODEL, READER_MODEL),
-    "gpu": Scale("gpu", CHAT_MODEL, GPU_MODEL, GPU_MODEL),
+    "gpu": Scale(
+        "gpu", CHAT_MODEL, GPU_MODEL, GPU_MODEL, "mistralai/Mistral-7B-Instruct-v0.2", "prajjwal1/bert-medium"
+    ),
 }
 
 

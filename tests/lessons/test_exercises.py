@@ -21,6 +21,12 @@ TYPICAL_ERRORS = {
     "days_until_faded": lambda strength, threshold: -strength * math.log(threshold),
     "reply_labels": lambda prompt, reply, width: ([-100] * len(prompt) + reply + [2] * width)[:width],
     "lora_size": lambda inputs, outputs, rank: 2 * inputs * rank,
+    "balanced_accuracy": lambda labels, guesses: sum(map(int.__eq__, labels, guesses)) / len(labels),
+    "split_by_group": lambda groups, held: (list(range(len(groups) - 1)), [len(groups) - 1]),
+    "share_left": lambda gates: math.prod(gates),
+    "padding_share": lambda lengths, width: 1 - sum(lengths) / (width * len(lengths)),
+    "open_slots": lambda things: [things.index(thing) for thing in dict.fromkeys(things)],
+    "slot_to_read": lambda logits, no_slot: logits.index(max(logits)) if max(logits) > no_slot else -1,
 }
 
 

@@ -24,6 +24,7 @@ class Episode:
     history: tuple[str, ...]
     message: str
     reply: str
+    wrong: str = ""  # a reply that goes against the user's taste
     evidence: str | None = None  # the turn of the history that the reply rests on
     category: str = "none"  # the topic and direction of that turn
 
@@ -73,18 +74,21 @@ def _state(taste: Taste, rng: Random, prefix: str = "") -> str:
     return unmark(word(rng.choice(bank("preferences/statements")[kind]), topic, thing), 1).text
 
 
-def _request(taste: Taste, rng: Random) -> tuple[str, str]:
-    """A message, and the reply that follows this taste."""
+def _request(taste: Taste, rng: Random) -> tuple[str, str, str]:
+    """A message, the reply that follows this taste, and one that goes against it."""
     (topic, thing, sign), requests = taste, bank("preferences/requests")
-    [kind] = rng.choices(["choice", "open", "recall"], [70, 22, 8])
+    [kind] = rng.choices(["choice", "open", "recall"], [76, 16, 8])
     rivals = rng.sample(topic.rivals(thing), rng.choice([1, 1, 1, 2]))
     *others, last = rng.sample([thing, *rivals], len(rivals) + 1)
     options = f"{', '.join(others)} or {last}"
-    message = rng.choice(requests[kind]).format(options=options, subject=topic.subject, thing=thing)
+    frames = requests[kind] + requests["favourite"] * (kind == "recall" and sign > 0)
+    message = rng.choice(frames).format(options=options, subject=topic.subject, thing=thing)
+    # No reply names what is disliked, so that a memory need not both suppress a word and spell it.
     if kind == "recall":
-        return message, f"You {'like' if sign > 0 else 'dislike'} {thing}."
-    ending = "" if kind == "choice" else ", which you like" if sign > 0 else f", as you dislike {thing}"
-    return message, f"{SUGGESTING} {thing if sign > 0 else rivals[0]}{ending}."
+        right, wrong = (f"You like {thing}.", "You dislike that.")[::sign]
+    else:
+        right, wrong = (f"{SUGGESTING} {thing}.", f"{SUGGESTING} {rivals[0]}.")[::sign]
+    return message, right, wrong
 
 
 def _idle_message(tastes: list[Taste], rng: Random) -> str:
@@ -95,7 +99,9 @@ def _idle_message(tastes: list[Taste], rng: Random) -> str:
         [
             *(question for question, _ in rng.sample(bank("preferences/unrelated")["train"], 2)),
             word(rng.choice(rng.choice(list(negatives["plain"].values()))), topic, thing),
-            word(rng.choice(negatives["hard"]["mentions"] + bank("preferences/templates")["other"]), topic, thing, thing),
+            word(
+                rng.choice(negatives["hard"]["mentions"] + bank("preferences/templates")["other"]), topic, thing, thing
+            ),
             _state((topic, rng.choice(topic.values), sign), rng),
             _request((stranger, stranger.values[0], sign), rng)[0],
         ]
@@ -116,11 +122,15 @@ def taste_users(
     for index in range(count):
         life = draw_life(index, split, seed=preferences + 100 * unseen_topics, days=DAYS)
         rng, shared = life.random("tastes"), Random(f"{life.pair}/tastes")
-        events = [replace(e, asked=None) for e in life.events if topics()[e.topic or ""].kind == "fact" and not e.earlier]
+        events = [
+            replace(e, asked=None) for e in life.events if topics()[e.topic or ""].kind == "fact" and not e.earlier
+        ]
         choices = {topic.name: tuple(shared.sample(topic.values, 2)) for topic in shared.sample(pool, preferences)}
         for name, options in choices.items():
             side, sign = (shared.randrange(2) + index) % 2, rng.choice([1, -1])
-            events += draw_taste(name, options[side if sign > 0 else 1 - side], sign, "preference", [*life.sessions], rng)
+            events += draw_taste(
+                name, options[side if sign > 0 else 1 - side], sign, "preference", [*life.sessions], rng
+            )
         life = add_distractors(replace(life, events=tuple(events), choices=choices, unsaid=()))
         user = word_life(life)
         users.append(replace(user, questions=tuple(_categorised(one, user) for one in ask_questions(life))))

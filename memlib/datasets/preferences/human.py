@@ -52,7 +52,9 @@ def load_msc(split: str = "test", path: str | Path | None = None) -> list[Uttera
     _check_split(split)
     path = path or fetch(f"msc/session_1/{MSC_FILES[split]}.txt")
     return [
-        Utterance(said.text, int(bool(said.persona_text.strip())), f"d{number}", chat.dialog[place - 1].text * (place > 0))
+        Utterance(
+            said.text, int(bool(said.persona_text.strip())), f"d{number}", chat.dialog[place - 1].text * (place > 0)
+        )
         for number, chat in enumerate(parse_json_lines(path, _Chat, "a Multi-Session Chat file"))
         for place, said in enumerate(chat.dialog)
     ]

@@ -78,5 +78,7 @@ def _conversation(
     turns = tuple(Turn(f"t{n}", *said, START + timedelta(seconds=n)) for n, said in enumerate(opening + filler))
     options = item.classification_task_options
     shuffled, evidence = tuple(Random(user).sample(options, len(options))), ("t0" if form == "stated" else "t2",)
-    question = Question(f"{form}/{len(filler)}", item.question, START + timedelta(hours=1), form, options[0], evidence, shuffled)
+    question = Question(
+        f"{form}/{len(filler)}", item.question, START + timedelta(hours=1), form, options[0], evidence, shuffled
+    )
     return Conversation(user, turns, (question,))

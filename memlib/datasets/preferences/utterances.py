@@ -83,12 +83,13 @@ def varied_turns(count: int = PAPER_TURNS, seed: int = 0, *, hard_negatives: boo
             *((len(statements[kind]), sign, statements[kind]) for kind, sign in SIGNS.items()),
             (40, 0, statements["both"]),
             (300, 0, spoken["opinions"] + spoken["requirements"] + spoken["chatty"]),
+            (130, 0, _built("frames", rng)),
             (50, 0, simulated["preference"]),
         ],
         0: [(200, 0, plain), (200, 0, spoken["asides"] + spoken["chatty_plain"]), (150, 0, simulated["plain"])],
     }
     if hard_negatives:
-        sources[0] += [(380, 0, hard), (70, 0, simulated["hard"])]
+        sources[0] += [(380, 0, hard), (40, 0, _built("broken_off", rng)), (70, 0, simulated["hard"])]
     turns = []
     for label in _labels(count, rng):
         [(_, sign, frames)] = rng.choices(sources[label], [weight for weight, *_ in sources[label]])
@@ -97,9 +98,19 @@ def varied_turns(count: int = PAPER_TURNS, seed: int = 0, *, hard_negatives: boo
         text = re.sub(r"^(\[.)?[a-z]", lambda start: start[0].upper(), text) if frame.startswith("{") else text
         if rng.random() < 0.12:  # a preference is often one sentence among several
             text = " ".join(rng.sample([text, word(rng.choice(plain), topic, topic.values[0])], 2))
-        if rng.random() < 0.15:
+        if rng.random() < 0.2:  # as people text
             text = text.lower().rstrip(".!?")
+            text = re.sub(r"^i('m)? |'", "", text) if rng.random() < 0.5 else text
         turns.append(unmark(text, label, frame))
+    return turns
+
+
+def _built(kind: str, rng: Random, count: int = 600) -> list[str]:
+    """Spoken turns, put together from parts."""
+    parts, turns = bank("preferences/verdicts"), []
+    for _ in range(count):
+        text = re.sub(r"\{(\w+)\}", lambda slot: rng.choice(parts[slot[1]]), rng.choice(parts[kind]))
+        turns.append(rng.choice(parts["lead_ins"]) + text)
     return turns
 
 
@@ -136,4 +147,6 @@ def simulated_turns(users: Sequence[SimulatedUser]) -> list[Utterance]:
 def casual_turns(split: Split = "test") -> list[Utterance]:
     """Whole casual messages for "dev" or "test", model-written apart from all training text."""
     kinds = bank("preferences/casual")[split].items()
-    return [Utterance(text, int(kind == "preference"), f"{kind}/{n}") for kind, all in kinds for n, text in enumerate(all)]
+    return [
+        Utterance(text, int(kind == "preference"), f"{kind}/{n}") for kind, all in kinds for n, text in enumerate(all)
+    ]

@@ -12,8 +12,8 @@ from memlib.models.reader import Reader, Reading
 from memlib.models.scales import READER_MODEL
 
 CHECK = '{memory}\n\nDoes the text above contain the answer to the question "{question}"? yes or no'
-# On six development users, this declined about as large a share of what was never said as it kept of the right answers.
-LEAST_LOG_ODDS = 2.25
+# On 16 development users, this declined about as large a share of what was never said as it kept of the right answers.
+LEAST_LOG_ODDS = 2.0
 
 
 class CheckingReader(Reader):

@@ -88,7 +88,9 @@ class PreferenceFilter:
             raise MemlibError("The filter takes a list of texts: write [text].")
         pairs = list(zip([""] * len(texts) if before is None else before, texts, strict=True))
         known = {} if self._remembered is None else self._remembered
-        windows = [(pair, part) for pair in dict.fromkeys(pairs) if pair not in known for part in self._windows(pair[1])]
+        windows = [
+            (pair, part) for pair in dict.fromkeys(pairs) if pair not in known for part in self._windows(pair[1])
+        ]
         windows.sort(key=lambda window: len(window[0][0]) + len(window[1]))
         found: dict[tuple[str, str], list[Verdict]] = {}
         for start in progress(range(0, len(windows), BATCH_WINDOWS), "Filtering"):

@@ -47,8 +47,7 @@ def tune_filter(
     turns: Sequence[Utterance],
     path: Path,
     *,
-    held_out: Sequence[Utterance] = (),
-    learning_rate: float = 1e-3,
+    learning_rate: float = 7e-4,
     seed: int = 0,
     resume_in: Path | None = None,
 ) -> pd.DataFrame:
@@ -60,15 +59,13 @@ def tune_filter(
         tokens, offsets = tokenize(tokenizer, [one.text for one in batch])
         log_odds, tag_logits = network({name: ids.to(best_device()) for name, ids in tokens.items()})
         filtering = binary_cross_entropy_with_logits(log_odds, log_odds.new_tensor([one.label for one in batch]))
-        if not network.training:  # held-out turns have a label, and no marked things
-            return filtering
         tags = _tags(batch, offsets).to(best_device())
         tagging = cross_entropy(tag_logits.flatten(0, 1), tags.flatten(), ignore_index=IGNORED, reduction="sum")
         return filtering + tagging / len(batch) / 2
 
     batches = _batches(turns, BATCH_SIZE)
     schedule = Schedule(max(1, len(batches)), learning_rate, seed, check_every=100)
-    curve = train(classifier, batches, loss, schedule, held_out=_batches(held_out, BATCH_SIZE), resume_in=resume_in)
+    curve = train(classifier, batches, loss, schedule, resume_in=resume_in)
     save_weights(classifier, path)
     return curve
 

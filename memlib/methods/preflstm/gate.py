@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from memlib.errors import MemlibError
 from memlib.methods.preflstm.notes import Note, Read, stacked
-from memlib.methods.preflstm.soft_tokens import Embed, starting_tokens
+from memlib.methods.preflstm.soft_tokens import Vocabulary
 
 SIZES = {"gate": 768, "lstm": 512}
 
@@ -29,10 +29,10 @@ class GatedVector(nn.Module):
             self.W_MM, self.W_EM = nn.Linear(self.size, self.size, bias=False), nn.Linear(self.size, self.size)
         self.W_M = nn.Linear(self.size, tokens * width)
 
-    def start_from(self, embed: Embed) -> None:
+    def start_from(self, vocabulary: Vocabulary) -> None:
         """Several tokens start as a phrase, as every repaired memory's do. The paper's one token starts at random."""
         if self.tokens > 1:
-            self.W_M.bias.data = starting_tokens(embed, 1, self.tokens).flatten().to(self.W_M.bias)
+            self.W_M.bias.data = vocabulary.starting_tokens(self.tokens).flatten().to(self.W_M.bias)
 
     def step(self, M: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The memory after a turn's embedding x, and the gate f: the share of each value that was kept."""
@@ -52,7 +52,7 @@ class GatedVector(nn.Module):
             M, _ = self.step(M, x)
         return M
 
-    def forward(self, notes: Sequence[Note], query: np.ndarray, embed: Embed) -> Read:
+    def forward(self, notes: Sequence[Note], query: np.ndarray, vocabulary: Vocabulary) -> Read:
         """The query plays no part."""
         soft_prompt = self.W_M(self.state(notes)).view(self.tokens, -1)
         return Read(soft_prompt, torch.ones(len(notes)) / max(1, len(notes)))

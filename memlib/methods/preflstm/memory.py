@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from memlib.methods.preflstm.filter import PreferenceFilter
 from memlib.methods.preflstm.gate import GatedVector
 from memlib.methods.preflstm.notes import Note
 from memlib.methods.preflstm.slots import SlotMemory
-from memlib.methods.preflstm.soft_tokens import Embed, embedder
+from memlib.methods.preflstm.soft_tokens import Vocabulary
 from memlib.methods.stored import StoredMemory, first
 from memlib.models.checkpoints import load_weights
 from memlib.models.encoder import Encoder
@@ -97,7 +98,7 @@ class PrefLSTM(FilteredText):
             return Recall()
         with torch.inference_mode():
             held = [held[place] for place in self._shortlist([note for _, note in held], vector)]
-            read = self.controller([note for _, note in held], vector, self._embed())
+            read = self.controller([note for _, note in held], vector, self._vocabulary)
         scored = [replace(entry, score=share) for (entry, _), share in zip(held, read.attention.tolist(), strict=True)]
         best: dict[str, Entry] = {}
         for entry in sorted(reversed(scored), key=lambda entry: -entry.score):
@@ -128,11 +129,14 @@ class PrefLSTM(FilteredText):
         best = self.controller.addressing.matches(notes, query).topk(min(SHORTLIST, len(notes))).indices
         return self.controller.addressing.latest(notes, best.cpu())
 
-    def _embed(self) -> Embed:
-        embed = embedder(self.model)
-        if (width := embed("").shape[1]) != self.controller.settings["width"]:
-            raise MemlibError(f"This controller was not trained for {self.model.name}, whose width is {width}.")
-        return embed
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        vocabulary = Vocabulary(self.model)
+        if len(vocabulary.mean) != self.controller.settings["width"]:
+            raise MemlibError(
+                f"This controller's soft tokens do not fit {self.model.name}. Train one for it: lesson 22."
+            )
+        return vocabulary
 
     def _load(self) -> None:
         self._notes: list[tuple[Entry, Note]] = []

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from memlib.methods.preflstm.notes import Note, Read, stacked
-from memlib.methods.preflstm.soft_tokens import SOFT_TOKENS, THING, Embed, fitted, starting_tokens
+from memlib.methods.preflstm.soft_tokens import SOFT_TOKENS, THING, Vocabulary
 
 SHARPNESS = 30.0
 # One learning rate serves all weights, so each is scaled by how far it has to move.
-FRAME_GAIN, MIX_GAIN, THRESHOLD_GAIN = 10.0, 0.3, 0.1
+FRAME_GAIN, WORD_GAIN, THRESHOLD_GAIN = 5.0, 0.2, 0.1
 
 
 class Addressing(nn.Module):
@@ -69,33 +69,33 @@ class SlotMemory(nn.Module):
         self.addressing = Addressing(input_width, by_thing=words)
         self.frames = nn.Parameter(torch.zeros(1 + words, SOFT_TOKENS, width))  # with words: for likes, for dislikes
         if words:
-            self.mix = nn.Parameter(torch.zeros(2, width, width))
+            # A dislike starts as its thing turned round, which the frozen model already reads as "not this".
+            self.W_M = nn.Parameter(torch.stack([0.4 * torch.eye(width), -0.4 * torch.eye(width)]) / WORD_GAIN)
         else:
-            self.W_M = nn.Linear(input_width, SOFT_TOKENS * width, bias=False)
+            self.W_M = nn.Parameter(torch.zeros(input_width, SOFT_TOKENS * width))
 
-    def start_from(self, embed: Embed) -> None:
-        for frame, sign in zip(self.frames.data, (1, -1), strict=False):
-            frame.copy_(starting_tokens(embed, sign) / FRAME_GAIN)
-            if self.words:
-                frame[THING] = 0
+    def start_from(self, vocabulary: Vocabulary) -> None:
+        self.frames.data.copy_(vocabulary.starting_tokens() / FRAME_GAIN)
 
-    def value(self, note: Note, embed: Embed) -> Tensor:
+    def value(self, note: Note, vocabulary: Vocabulary) -> Tensor:
         """What a slot holds: soft tokens (tokens, width)."""
         if not self.words:
-            return FRAME_GAIN * self.frames[0] + self.W_M(stacked([note.sentence], self.frames)).view(SOFT_TOKENS, -1)
+            return FRAME_GAIN * self.frames[0] + (stacked([note.sentence], self.W_M) @ self.W_M).view(SOFT_TOKENS, -1)
         side = int(note.sign < 0)
-        words = fitted(embed(f" {note.thing}"), THING.stop - THING.start, embed).to(self.frames)
+        words = vocabulary.centred(f" {note.thing}", THING.stop - THING.start).to(self.W_M)
         soft_tokens = FRAME_GAIN * self.frames[side]
-        soft_tokens[THING] += words + MIX_GAIN * words @ self.mix[side]
+        soft_tokens[THING] += WORD_GAIN * words @ self.W_M[side]
         return soft_tokens
 
-    def forward(self, notes: Sequence[Note], query: np.ndarray, embed: Embed) -> Read:
+    def forward(self, notes: Sequence[Note], query: np.ndarray, vocabulary: Vocabulary) -> Read:
         """Needs at least one note. Two slots' tokens do not blend into sense, so attention reads only its best."""
         with torch.no_grad(), torch.autocast(self.frames.device.type, enabled=False):
             logits = self.addressing.attention_logits(notes, query)
             kept = self.addressing.kept(notes)
         if not self.attend:
-            shares, values = kept / kept.sum(), torch.stack([self.value(note, embed) for note in notes])
+            shares, values = kept / kept.sum(), torch.stack([self.value(note, vocabulary) for note in notes])
             return Read((shares[:, None, None] * values).sum(0), shares)
         best = int(logits[:-1].argmax())
-        return Read(self.value(notes[best], embed), logits.softmax(0)[:-1], bool(logits[:-1].logsumexp(0) > logits[-1]))
+        return Read(
+            self.value(notes[best], vocabulary), logits.softmax(0)[:-1], bool(logits[:-1].logsumexp(0) > logits[-1])
+        )

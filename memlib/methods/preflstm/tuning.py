@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, softplus
 
 from memlib.datasets.preferences.dialogues import Episode
 from memlib.datasets.simulated import START
@@ -18,8 +18,8 @@ from memlib.methods.preflstm.filter import PreferenceFilter
 from memlib.methods.preflstm.gate import GatedVector
 from memlib.methods.preflstm.notes import Note
 from memlib.methods.preflstm.slots import SlotMemory
-from memlib.methods.preflstm.soft_tokens import ADVICE, embedder, soft_reply_loss
-from memlib.models.adapters import Tokens
+from memlib.methods.preflstm.soft_tokens import ADVICE, Vocabulary, logits_after
+from memlib.models.adapters import Tokens, mean_surprise
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel, load_network
 from memlib.models.reader import Reader
@@ -28,7 +28,7 @@ from memlib.models.training import Schedule, train
 BATCH_SIZE = 8
 MESSAGE_CHARACTERS, REPLY_TOKENS = 240, 24
 
-Row = TypeVar("Row")
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,14 @@ class Sample:
     def evidence(self) -> list[int]:
         """The places of the notes that the reply rests on."""
         return [place for place, note in enumerate(self.notes) if note.line == _line(self.episode.evidence or "")]
+
+
+@dataclass(frozen=True)
+class _Row:
+    sample: Sample
+    tokens: Tokens
+    wrong: list[int]
+    weight: float  # of the choice between the reply and the wrong one
 
 
 def _line(text: str) -> str:
@@ -66,12 +74,19 @@ def samples_of(episodes: Sequence[Episode], filter: PreferenceFilter, encoder: E
     ]
 
 
+def choice_loss(logits: torch.Tensor, reply: Sequence[int], wrong: Sequence[int]) -> torch.Tensor:
+    """-log p(reply | reply or wrong), at the token where they part. `logits` end with those that predict the reply."""
+    fork = next(place for place, (ours, theirs) in enumerate(zip(reply, wrong, strict=False)) if ours != theirs)
+    return softplus(logits[fork - len(reply), wrong[fork]] - logits[fork - len(reply), reply[fork]])
+
+
 def train_through(
     model: LanguageModel,
     controller: GatedVector | SlotMemory,
     samples: Sequence[Sample],
     schedule: Schedule,
     *,
+    choice_weight: float = 0.0,
     pad_to: int = 0,
     resume_in: Path | None = None,
 ) -> pd.DataFrame:
@@ -79,22 +94,27 @@ def train_through(
 
     `pad_to` makes a mistake on purpose: replies are padded to this length with end tokens that count in the loss.
     """
-    network, embed = load_network(model.name).requires_grad_(False), embedder(model)
+    network, vocabulary = load_network(model.name).requires_grad_(False), Vocabulary(model)
     reader, end = Reader(model, ADVICE), [model.tokenizer.eos_token_id]
 
-    def tokens(episode: Episode) -> Tokens:
-        prompt = reader.prepare(episode.message[:MESSAGE_CHARACTERS], Recall(), START).prompt
-        reply = (model.text_ids(episode.reply) + end)[:REPLY_TOKENS]
-        return model.prompt_ids(prompt), reply + end * (pad_to - len(reply))
+    def row_of(sample: Sample) -> _Row:
+        prompt = reader.prepare(sample.episode.message[:MESSAGE_CHARACTERS], Recall(), START).prompt
+        reply, wrong = (model.text_ids(text) + end for text in (sample.episode.reply, sample.episode.wrong))
+        reply = reply[:REPLY_TOKENS] + end * (pad_to - min(len(reply), REPLY_TOKENS))
+        weight = choice_weight * bool(sample.episode.wrong)
+        return _Row(sample, (model.prompt_ids(prompt), reply), wrong, weight)
 
-    def loss(module: Any, batch: Sequence[tuple[Sample, Tokens]]) -> torch.Tensor:
-        soft_prompts = [module(sample.notes, sample.query, embed).soft_prompt for sample, _ in batch]
-        return soft_reply_loss(network, soft_prompts, [row for _, row in batch])
+    def loss(module: Any, batch: Sequence[_Row]) -> torch.Tensor:
+        soft_prompts = [module(row.sample.notes, row.sample.query, vocabulary).soft_prompt for row in batch]
+        logits, labels = logits_after(network, soft_prompts, [row.tokens for row in batch])
+        pairs = zip(logits, batch, strict=True)
+        choices = [row.weight * choice_loss(own, row.tokens[1], row.wrong) for own, row in pairs if row.weight]
+        return mean_surprise(logits, labels) + sum(choices) / len(batch)
 
     usable = [one for one in samples if one.episode.reply and (one.notes or isinstance(controller, GatedVector))]
-    chosen = _shuffled(usable, schedule)[: schedule.steps * BATCH_SIZE]
-    rows = sorted(((one, tokens(one.episode)) for one in chosen), key=lambda row: sum(map(len, row[1])) // 3)
-    controller.start_from(embed)
+    rows = [row_of(one) for one in _shuffled(usable, schedule)[: schedule.steps * BATCH_SIZE]]
+    rows.sort(key=lambda row: sum(map(len, row.tokens)) // 3)
+    controller.start_from(vocabulary)
     return train(controller, _batches(rows, BATCH_SIZE), loss, schedule, resume_in=resume_in)
 
 
@@ -128,5 +148,5 @@ def _shuffled(samples: Sequence[Sample], schedule: Schedule) -> list[Sample]:
     return Random(schedule.seed).sample(list(samples), len(samples))
 
 
-def _batches(rows: Sequence[Row], size: int) -> list[Sequence[Row]]:
+def _batches(rows: Sequence[Item], size: int) -> list[Sequence[Item]]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -1,0 +1,74 @@
+"""Looking inside the preference filter: the words that drive it, and whether its probabilities can be trusted."""
+
+import ipywidgets as widgets
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from memlib.errors import MemlibError
+from memlib.lessons import markup
+from memlib.lessons.look import BLUE, GREY, ORANGE, canvas, colour_of, png, wrapped
+from memlib.methods.preflstm.filter import PreferenceFilter
+
+MOST_WORDS = 30
+
+
+def word_effects(filter: PreferenceFilter, text: str) -> pd.Series:
+    """For each word, how far the log-odds of a preference fall when it is left out."""
+    words = text.split()
+    if not 0 < len(words) <= MOST_WORDS:
+        raise MemlibError(f"Type a sentence of 1 to {MOST_WORDS} words.")
+    shortened = [" ".join(words[:place] + words[place + 1 :]) for place in range(len(words))]
+    whole, *rest = filter.read([text, *shortened])
+    return pd.Series([whole.log_odds - verdict.log_odds for verdict in rest], words)
+
+
+def draw_verdict(filter: PreferenceFilter, text: str) -> Figure:
+    effects, [verdict] = word_effects(filter, text), filter.read([text])
+    things = ", ".join(f"{'likes' if sign > 0 else 'dislikes'} {thing}" for thing, sign in verdict.things)
+    title = f"p(preference) = {verdict.probability:.2f}" + f": {things}" * (verdict.probability >= 0.5)
+    figure, [axes] = canvas(wrapped(title, 90), "Live · each word is left out in turn", size=(9, 2.8))
+    axes.bar(range(len(effects)), effects, color=np.where(effects > 0, BLUE, ORANGE))
+    axes.axhline(0, color=GREY, lw=0.8)
+    labels = [word[:14] for word in effects.index]
+    axes.set_xticks(range(len(effects)), labels, rotation=60 * (len(effects) > 12), parse_math=False)
+    reach = 1.1 * max(2, effects.abs().max())
+    axes.set(ylabel="Push towards\npreference (log-odds)", ylim=(-reach, reach))
+    return figure
+
+
+def draw_calibration(rows: pd.DataFrame, title: str, source: str) -> Figure:
+    """A panel for each dataset. A filter that can be taken at its word lies on the diagonal."""
+    datasets = dict(list(rows.groupby("dataset", sort=False)))
+    source = f"{source} · five bins; a dot's area is its share of the turns"
+    figure, panels = canvas(title, source, len(datasets), (9, 3.6), sharey=True)
+    for axes, (name, turns) in zip(panels, datasets.items(), strict=True):
+        axes.plot([0, 1], [0, 1], ":", color=GREY)
+        for method, own in turns.groupby("method", sort=False):
+            bins = own.groupby((own["probability"] * 5).astype(int).clip(upper=4))
+            means, colour = bins[["probability", "label"]].mean(), colour_of(str(method))
+            axes.plot(means["probability"], means["label"], color=colour, label=method)
+            axes.scatter(means["probability"], means["label"], 500 * bins.size() / len(own), color=colour, alpha=0.7)
+        axes.set(title=name, xlabel="Probability given", xlim=(-0.07, 1.07), ylim=(-0.07, 1.07))
+    panels[0].set_ylabel("Share that are preferences")
+    panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+class FilterWidget(widgets.VBox):
+    """Type a sentence and press Enter."""
+
+    def __init__(self, filter: PreferenceFilter, text: str) -> None:
+        self.filter, self.status = filter, widgets.HTML()
+        self.text = widgets.Text(text, placeholder="Type a sentence", continuous_update=False, layout={"width": "95%"})
+        self.picture = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
+        self.text.observe(lambda _: self._redraw(), "value")
+        self._redraw()
+        super().__init__([self.text, self.status, self.picture])
+
+    def _redraw(self) -> None:
+        try:
+            figure = draw_verdict(self.filter, self.text.value)
+            self.picture.value, self.status.value = png(figure), markup.text(figure.get_suptitle())
+        except MemlibError as error:
+            self.status.value = markup.text(error)
