@@ -41,6 +41,11 @@ def strangers_turns(conversation: Conversation, everyone: Sequence[Conversation]
     return tuple(replace(turn, id=f"stranger {turn.id}", time=turn.time - shift) for turn in stranger.turns)
 
 
+def with_strangers_turns(conversations: Sequence[Conversation]) -> list[Conversation]:
+    """Each user's questions over an unrelated user's history: the control for any method."""
+    return [replace(one, turns=strangers_turns(one, conversations)) for one in conversations]
+
+
 class WrongUser(Dense):
     """Dense retrieval over a stranger's history: whatever it scores does not come from knowing the user."""
 

@@ -11,7 +11,9 @@ from memlib.errors import MemlibError
 from memlib.paths import RESULTS
 
 KEYS = ["method", "seed", "user", "question"]
-TEXT_COLUMNS = dict.fromkeys(["method", "dataset", "user", "question", "category", "split", "recalled_on"], "str")
+TEXT_COLUMNS = dict.fromkeys(
+    ["method", "dataset", "user", "question", "category", "split", "recalled_on", "test"], "str"
+)
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 FORMULA = r"^(?=['=+\-@\t\r])"
 

@@ -25,8 +25,8 @@ METHOD_COLOURS = {
     "135M": PINK, "360M": SKY, "tuned": BLUE, "checked": GREEN, "forced": ORANGE,
     "keywords": PALE, "tfidf": GREY, "published": RED, "varied": ORANGE, "hard_negatives": PINK, "lora": SKY,
     "shipped": GREEN, "repaired": GREEN, "text": BLUE, "text_tuned": BLUE, "lstm": PINK, "gate_dense": ORANGE,
-    "lstm_dense": BLUE, "softmax": SKY, "softmax_dense": SKY, "oasst1": RED, "padded": RED, "choice_loss": ORANGE,
-    "tokens": ORANGE, "slots": PINK, "read": PINK, "words": GREEN, "longest": GREY, "odd_one_out": GREY,
+    "lstm_dense": BLUE, "softmax": SKY, "softmax_dense": SKY, "oasst1": GREY, "padded": INK, "choice_loss": ORANGE,
+    "tokens": SKY, "slots": PINK, "read": BLUE, "words": GREEN, "longest": GREY, "odd_one_out": GREY,
     "en_random": GREY, "en_as_published": SKY, "en": BLUE, "zh_random": GREY, "zh_as_published": SKY, "zh": BLUE,
 }  # fmt: skip
 

@@ -78,18 +78,23 @@ def compare_by(rows: pd.DataFrame, column: str, metric: str, title: str, source:
     return figure
 
 
-def trend(rows: pd.DataFrame, column: str, metric: str, title: str, source: str, label: str) -> Figure:
-    """A line for each method, over the values of a column that double, such as the number of preferences."""
-    figure, [axes] = canvas(title, f"{source} · bands: 95% intervals over users")
-    for method, group in _groups(rows).items():
-        scores = {value: interval(own, metric) for value, own in group.groupby(column)}
-        means, lows, highs = zip(*map(astuple, scores.values()), strict=True)
-        axes.plot(list(scores), means, "o-", color=colour_of(method), label=method)
-        axes.fill_between(list(scores), lows, highs, color=colour_of(method), alpha=0.15, lw=0)
-    axes.set_xscale("log", base=2)
-    axes.set_xticks(ticks := sorted(rows[column].unique()), map(str, ticks))
-    axes.set(xlabel=label, ylabel=LABELS.get(metric, metric), ylim=(0, 1.03))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+def trend(
+    rows: pd.DataFrame, column: str, metric: str, title: str, source: str, label: str, by: str = "", over: str = "users"
+) -> Figure:
+    """A line for each method, over a column that doubles, such as the number of preferences. `by` makes panels."""
+    kinds = _groups(rows, by) if by else {"": rows}
+    figure, panels = canvas(title, f"{source} · bands: 95% intervals over {over}", len(kinds), sharey=True)
+    for axes, (kind, of_kind) in zip(panels, kinds.items(), strict=True):
+        for method, group in _groups(of_kind).items():
+            scores = {value: interval(own, metric) for value, own in group.groupby(column)}
+            means, lows, highs = zip(*map(astuple, scores.values()), strict=True)
+            axes.plot(list(scores), means, "o-", color=colour_of(method), label=method)
+            axes.fill_between(list(scores), lows, highs, color=colour_of(method), alpha=0.15, lw=0)
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(ticks := sorted(rows[column].unique()), map(str, ticks))
+        axes.set(title=kind, xlabel=label)
+    panels[0].set(ylabel=LABELS.get(metric, metric), ylim=(0, 1.03))
+    panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 
@@ -120,5 +125,16 @@ def learning_curve(curve: pd.DataFrame, title: str, source: str, unit: str = "na
         if len(checked):
             axes.plot(checked["step"], checked["held_out_loss"], "o-", color=BLUE, ms=4, label=labels[1])
     axes.set(xlabel="Step", ylabel=f"Loss ({unit})", ylim=(0, None))
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+def loss_curves(curves: pd.DataFrame, title: str, source: str) -> Figure:
+    """Training loss, with a line for each method and seed."""
+    figure, [axes] = canvas(title, f"{source} · means of 25 steps", size=(9, 3.2))
+    for (method, seed), run in curves.groupby(["method", "seed"], sort=False):
+        smooth = run["loss"].rolling(25, min_periods=1).mean()
+        axes.plot(run["step"], smooth, color=colour_of(method), label=method if seed == 0 else None)
+    axes.set(xlabel="Step", ylabel="Loss (nats)", ylim=(0, None))
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure

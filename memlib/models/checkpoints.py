@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from memlib.errors import MemlibError
 
@@ -19,7 +19,7 @@ def save_weights(module: torch.nn.Module, path: Path) -> Path:
     """The module keeps its constructor's arguments in `settings`. Frozen weights are left out."""
     trained = {name: weight.detach().cpu().half() for name, weight in module.named_parameters() if weight.requires_grad}
     path.parent.mkdir(parents=True, exist_ok=True)
-    save_file(trained, path, {"module": json.dumps([type(module).__name__, module.settings])})
+    path.write_bytes(save(trained, {"module": json.dumps([type(module).__name__, module.settings])}))
     return path
 
 

@@ -184,6 +184,21 @@ class LanguageModel:
         log_probabilities = logits.float().log_softmax(-1).gather(2, ids[..., None])[..., 0]
         return (log_probabilities * mask).sum(1).tolist()
 
+    def choose(self, prompt: Prompt, options: Sequence[str]) -> Reply:
+        """The likeliest of these replies. It is cached as a written reply is."""
+        request, started = self._request(prompt, "choose", list(options)), time.perf_counter()
+        if self._cache and (reply := self._cache.get(request)):
+            return reply
+        scores = self.option_scores(prompt, options)
+        reply = Reply(options[scores.index(max(scores))], True, time.perf_counter() - started)
+        if self._cache:
+            self._cache.put([(request, reply)])
+        return reply
+
+    def option_scores(self, prompt: Prompt, options: Sequence[str]) -> list[float]:
+        """As `score`, for whole words: after an opening, an option follows a space."""
+        return self.score(prompt, [" " * bool(prompt.opening) + option for option in options])
+
     def _inputs(self, prompts: Sequence[Prompt]) -> dict[str, torch.Tensor]:
         rows = [torch.tensor(self.prompt_ids(prompt), device=self.network.device) for prompt in prompts]
         has_soft_prompts = any(prompt.soft_prompt is not None for prompt in prompts)

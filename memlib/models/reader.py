@@ -1,6 +1,5 @@
 """The reader: it turns any method's recall into a prompt within a token budget, and answers from it."""
 
-import time
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -88,13 +87,7 @@ class Reader:
 
     def choose(self, reading: Reading, options: Sequence[str]) -> Reply:
         """The option that the model finds likeliest."""
-        started = time.perf_counter()
-        scores = self.scores(reading, options)
-        return Reply(options[scores.index(max(scores))], True, time.perf_counter() - started)
-
-    def scores(self, reading: Reading, options: Sequence[str]) -> list[float]:
-        """Each option's log-probability as the reply, or as what follows the reply's opening."""
-        return self.model.score(reading.prompt, [" " * bool(reading.prompt.opening) + option for option in options])
+        return self.model.choose(reading.prompt, options)
 
     def stream(self, reading: Reading) -> Iterator[str]:
         return self.model.stream(reading.prompt, self.style.max_tokens, **self.style.decoding)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from random import Random
+from typing import NamedTuple
 
 from memlib.datasets.preferences.utterances import training_topics, unmark, word
 from memlib.datasets.records import Conversation, Question
@@ -14,7 +15,12 @@ from memlib.datasets.simulated.records import Split
 SUGGESTING = "I suggest"
 DAYS = 24
 
-Taste = tuple[Topic, str, int]  # a topic, one of its values, and the sign
+
+class Taste(NamedTuple):
+    topic: Topic
+    thing: str
+    rival: str  # another value of the topic
+    sign: int
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,8 @@ class Episode:
     reply: str
     wrong: str = ""  # a reply that goes against the user's taste
     evidence: str | None = None  # the turn of the history that the reply rests on
-    category: str = "none"  # the topic and direction of that turn
+    topic: str = ""  # of that turn
+    sign: int = 0
 
 
 def episodes_of(conversations: Iterable[Conversation]) -> list[Episode]:
@@ -42,68 +49,69 @@ def episodes_of(conversations: Iterable[Conversation]) -> list[Episode]:
 
 
 def dense_episodes(users: int, seed: int = 0, *, idle: bool = False) -> list[Episode]:
-    """Each user states one to six tastes, and gets replies that rest on them.
+    """Each user states one to six tastes, and gets replies that rest on them. Users 2i and 2i + 1 are mirrored.
 
     With `idle`, they also send messages to which no taste is relevant. Those have no evidence and no reply.
     """
     episodes = []
     for user in range(users):
-        rng = Random(f"dense/{seed}/{user}")
-        held_topics = rng.sample(training_topics(), rng.randint(1, 6))
-        tastes = [(topic, rng.choice(topic.values), rng.choice([1, -1])) for topic in held_topics]
+        rng, shared = Random(f"dense/{seed}/{user}"), Random(f"dense/{seed}/pair{user // 2}")
+        tastes = [
+            Taste(topic, *shared.sample(topic.values, 2)[:: 1 if user % 2 else -1], shared.choice([1, -1]))
+            for topic in shared.sample(training_topics(), shared.randint(1, 6))
+        ]
         latest = {taste: _state(taste, rng) for taste in tastes}
         stale, extra = [], []
-        for topic, thing, sign in tastes:
+        for taste in tastes:
             if rng.random() < 0.25:
-                stale.append(_state((topic, thing, -sign), rng))
-                latest[topic, thing, sign] = _state((topic, thing, sign), rng, "now_")
+                stale.append(_state(taste._replace(sign=-taste.sign), rng))
+                latest[taste] = _state(taste, rng, "now_")
             elif idle and rng.random() < 0.3:  # a neighbouring taste, which must not overwrite this one
-                extra.append(_state((topic, rng.choice(topic.rivals(thing)), rng.choice([1, -1])), rng))
+                extra.append(_state(taste._replace(thing=taste.topic.rivals(taste.thing, taste.rival)[0]), rng))
         history = (*stale, *latest.values(), *extra)
         for taste in tastes * 2:
-            category = f"{taste[0].name}: {'like' if taste[2] > 0 else 'dislike'}"
-            episodes.append(Episode(history, *_request(taste, rng), latest[taste], category))
-        for _ in range(len(tastes) * 2 * idle):
-            episodes.append(Episode(history, _idle_message(tastes, rng), ""))
+            request = _request(taste, Random(shared.random()))
+            episodes.append(Episode(history, *request, latest[taste], taste.topic.name, taste.sign))
+        episodes += [Episode(history, _idle_message(tastes, rng), "") for _ in range(len(tastes) * 2 * idle)]
     return episodes
 
 
 def _state(taste: Taste, rng: Random, prefix: str = "") -> str:
-    topic, thing, sign = taste
+    topic, thing, _, sign = taste
     kind = prefix + ("like" if sign > 0 else "dislike") + "_implied" * (not prefix and rng.random() < 0.35)
     return unmark(word(rng.choice(bank("preferences/statements")[kind]), topic, thing), 1).text
 
 
 def _request(taste: Taste, rng: Random) -> tuple[str, str, str]:
     """A message, the reply that follows this taste, and one that goes against it."""
-    (topic, thing, sign), requests = taste, bank("preferences/requests")
-    [kind] = rng.choices(["choice", "open", "recall"], [76, 16, 8])
-    rivals = rng.sample(topic.rivals(thing), rng.choice([1, 1, 1, 2]))
-    *others, last = rng.sample([thing, *rivals], len(rivals) + 1)
-    options = f"{', '.join(others)} or {last}"
+    (topic, thing, rival, sign), requests = taste, bank("preferences/requests")
+    [kind] = rng.choices(["choice", "open", "recall"], [78, 15, 7])
+    listed = sorted([thing, rival, *topic.rivals(thing, rival)[: rng.random() < 0.3 and sign > 0]])
+    *others, last = rng.sample(listed, len(listed))
     frames = requests[kind] + requests["favourite"] * (kind == "recall" and sign > 0)
-    message = rng.choice(frames).format(options=options, subject=topic.subject, thing=thing)
-    # No reply names what is disliked, so that a memory need not both suppress a word and spell it.
+    message = rng.choice(frames).format(options=f"{', '.join(others)} or {last}", subject=topic.subject, thing=thing)
+    # Each reply is determined by the taste, and none names what is disliked: a memory would have to suppress that
+    # word and spell it too.
     if kind == "recall":
         right, wrong = (f"You like {thing}.", "You dislike that.")[::sign]
     else:
-        right, wrong = (f"{SUGGESTING} {thing}.", f"{SUGGESTING} {rivals[0]}.")[::sign]
+        other = "something different" if kind == "open" and sign < 0 else rival
+        right, wrong = (f"{SUGGESTING} {thing}.", f"{SUGGESTING} {other}.")[::sign]
     return message, right, wrong
 
 
 def _idle_message(tastes: list[Taste], rng: Random) -> str:
     """A question of fact, a task, a statement, or a request on a topic that the user never spoke of."""
-    (topic, thing, sign), negatives = rng.choice(tastes), bank("preferences/negatives")
-    stranger = rng.choice([other for other in training_topics() if all(other != taste[0] for taste in tastes)])
+    taste, negatives = rng.choice(tastes), bank("preferences/negatives")
+    stranger = rng.choice([topic for topic in training_topics() if all(topic != held.topic for held in tastes)])
+    frames = [rng.choice(rng.choice([*negatives["plain"].values()])), rng.choice(negatives["hard"]["mentions"])]
+    frames += [rng.choice(bank("preferences/templates")["other"])]
     return rng.choice(
         [
-            *(question for question, _ in rng.sample(bank("preferences/unrelated")["train"], 2)),
-            word(rng.choice(rng.choice(list(negatives["plain"].values()))), topic, thing),
-            word(
-                rng.choice(negatives["hard"]["mentions"] + bank("preferences/templates")["other"]), topic, thing, thing
-            ),
-            _state((topic, rng.choice(topic.values), sign), rng),
-            _request((stranger, stranger.values[0], sign), rng)[0],
+            *(question for question, _ in rng.sample(bank("preferences/unrelated")["train"], 3)),
+            *(word(frame, taste.topic, taste.thing, taste.rival) for frame in frames),
+            _state(taste._replace(thing=rng.choice(taste.topic.values)), rng),
+            _request(Taste(stranger, stranger.values[0], stranger.values[1], 1), rng)[0],
         ]
     )
 

@@ -48,7 +48,7 @@ class _Chat(BaseModel):
 
 
 def load_msc(split: str = "test", path: str | Path | None = None) -> list[Utterance]:
-    """First sessions of Multi-Session Chat (Xu et al. 2022). Its crowd workers marked any personal fact, taste or not."""
+    """First sessions of Multi-Session Chat (Xu et al. 2022). Its crowd workers marked any personal fact."""
     _check_split(split)
     path = path or fetch(f"msc/session_1/{MSC_FILES[split]}.txt")
     return [

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from memlib.errors import MemlibError
 from memlib.methods.preflstm.notes import Note, Read, stacked
-from memlib.methods.preflstm.soft_tokens import Vocabulary
+from memlib.methods.preflstm.soft_tokens import SOFT_TOKENS, Vocabulary
 
 SIZES = {"gate": 768, "lstm": 512}
 
@@ -20,6 +20,8 @@ class GatedVector(nn.Module):
         super().__init__()
         if cell not in SIZES:
             raise MemlibError(f"cell must be 'gate' or 'lstm', not {cell!r}.")
+        if not 1 <= tokens <= SOFT_TOKENS:
+            raise MemlibError(f"tokens must be from 1 to {SOFT_TOKENS}, not {tokens}.")
         self.settings = {"width": width, "input_width": input_width, "cell": cell, "tokens": tokens}
         self.size, self.tokens, self.lstm = SIZES[cell], tokens, None
         if cell == "lstm":

@@ -101,7 +101,7 @@ class PrefLSTM(FilteredText):
             read = self.controller([note for _, note in held], vector, self._vocabulary)
         scored = [replace(entry, score=share) for (entry, _), share in zip(held, read.attention.tolist(), strict=True)]
         best: dict[str, Entry] = {}
-        for entry in sorted(reversed(scored), key=lambda entry: -entry.score):
+        for entry in sorted(scored, key=lambda entry: (-entry.score, -instant(entry.time))):
             best.setdefault(entry.id, entry)
         ranked = tuple(first(best.values(), k))
         if self.abstain and not read.relevant:

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from memlib.methods.preflstm.notes import Note, Read, stacked
-from memlib.methods.preflstm.soft_tokens import SOFT_TOKENS, THING, Vocabulary
+from memlib.methods.preflstm.soft_tokens import SOFT_TOKENS, THING_TOKENS, THINGS, Vocabulary
 
 SHARPNESS = 30.0
 # One learning rate serves all weights, so each is scaled by how far it has to move.
-FRAME_GAIN, WORD_GAIN, THRESHOLD_GAIN = 5.0, 0.2, 0.1
+FRAME_GAIN, WORD_INERTIA, THRESHOLD_GAIN = 4.0, 2.0, 0.1
+# A frozen model reads a faint copy of a word as "say this", and the copy turned round as "do not".
+PUSH = {1: 0.25, -1: -0.25}
 
 
 class Addressing(nn.Module):
@@ -68,23 +71,21 @@ class SlotMemory(nn.Module):
         self.attend, self.words = attend, words
         self.addressing = Addressing(input_width, by_thing=words)
         self.frames = nn.Parameter(torch.zeros(1 + words, SOFT_TOKENS, width))  # with words: for likes, for dislikes
-        if words:
-            # A dislike starts as its thing turned round, which the frozen model already reads as "not this".
-            self.W_M = nn.Parameter(torch.stack([0.4 * torch.eye(width), -0.4 * torch.eye(width)]) / WORD_GAIN)
-        else:
-            self.W_M = nn.Parameter(torch.zeros(input_width, SOFT_TOKENS * width))
+        self.W_M = nn.Parameter(torch.zeros((2, width, width) if words else (input_width, SOFT_TOKENS * width)))
 
     def start_from(self, vocabulary: Vocabulary) -> None:
         self.frames.data.copy_(vocabulary.starting_tokens() / FRAME_GAIN)
+        if self.words:
+            self.W_M.data.copy_(vocabulary.whitening() * WORD_INERTIA)
 
     def value(self, note: Note, vocabulary: Vocabulary) -> Tensor:
         """What a slot holds: soft tokens (tokens, width)."""
         if not self.words:
             return FRAME_GAIN * self.frames[0] + (stacked([note.sentence], self.W_M) @ self.W_M).view(SOFT_TOKENS, -1)
         side = int(note.sign < 0)
-        words = vocabulary.centred(f" {note.thing}", THING.stop - THING.start).to(self.W_M)
+        words = normalize(vocabulary.centred(f" {note.thing}", THING_TOKENS).to(self.W_M) @ self.W_M[side]).float()
         soft_tokens = FRAME_GAIN * self.frames[side]
-        soft_tokens[THING] += WORD_GAIN * words @ self.W_M[side]
+        soft_tokens[THINGS] = vocabulary.mean.to(words) + PUSH[note.sign] * vocabulary.spread * words.repeat(2, 1)
         return soft_tokens
 
     def forward(self, notes: Sequence[Note], query: np.ndarray, vocabulary: Vocabulary) -> Read:

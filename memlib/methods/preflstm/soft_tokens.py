@@ -14,8 +14,8 @@ from memlib.models.language import LanguageModel
 from memlib.models.reader import Style
 from memlib.models.replies import Prompt
 
-SOFT_TOKENS = 12
-THING = slice(6, 11)  # the soft tokens that can hold a thing's own words
+SOFT_TOKENS, THING_TOKENS = 18, 4
+THINGS = [5, 6, 7, 8, 13, 14, 15, 16]  # the soft tokens that can hold a thing's own words, twice over
 # Short, because every token of it is paid for in every training step.
 ADVICE = Style("{question}", system="Notes: {context}", max_tokens=24)
 
@@ -25,26 +25,34 @@ class Vocabulary:
 
     def __init__(self, model: LanguageModel) -> None:
         self.model, self.table = model, model.network.get_input_embeddings().weight.detach()
-        self.mean = _mean(model.network.get_input_embeddings())
+        self.mean, self.spread = _mean_and_spread(model.network.get_input_embeddings())
 
     def centred(self, text: str, count: int) -> Tensor:
         """How a text's tokens differ from the mean word (count, width), cut or filled up with zeros."""
         tokens = self.table[self.model.text_ids(text)[:count]].float() - self.mean
         return pad(tokens, (0, 0, 0, count - len(tokens)))
 
+    def whitening(self) -> Tensor:
+        """A map (width, width) that plays down what many words share, so that two words of one topic differ more."""
+        variances, directions = torch.linalg.eigh(self.table.float().T.cov())
+        return directions * (variances / variances.median()).clamp(min=0.1).rsqrt() @ directions.T
+
     def starting_tokens(self, count: int = SOFT_TOKENS) -> Tensor:
-        """Where training starts: a reply that is about to name something, then blanks.
+        """Where training starts: "I suggest" and blanks, twice. A frozen model tends to finish a phrase as before.
 
         A model hardly reads its first position, so that holds the token that every prompt begins with.
         """
-        first = self.table[self.model.prompt_ids(Prompt("."))[:1]].float()
-        return torch.cat([first, self.mean + self.centred(f"assistant\n{SUGGESTING}", count - 1)])
+        first, last = self.model.prompt_ids(Prompt("."))[0], self.model.tokenizer.eos_token_id
+        phrase = self.mean + self.centred(f".\n{SUGGESTING}", 4 + THING_TOKENS)
+        return torch.cat([self.table[[first]].float(), phrase, phrase, self.table[[last]].float()])[:count]
 
 
 @functools.cache
-def _mean(embeddings: torch.nn.Embedding) -> Tensor:
-    with torch.inference_mode(False):  # training uses it too
-        return embeddings.weight.detach().mean(0, dtype=torch.float32)
+def _mean_and_spread(embeddings: torch.nn.Embedding) -> tuple[Tensor, float]:
+    """The mean word, and how far a word usually lies from it."""
+    with torch.inference_mode(False):  # training uses the mean too
+        variance, mean = torch.var_mean(embeddings.weight.detach().float(), 0)
+    return mean, variance.sum().sqrt().item()
 
 
 class _AfterSoftPrompts(torch.nn.Module):

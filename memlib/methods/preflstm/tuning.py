@@ -41,8 +41,9 @@ class Sample:
 
     @property
     def evidence(self) -> list[int]:
-        """The places of the notes that the reply rests on."""
-        return [place for place, note in enumerate(self.notes) if note.line == _line(self.episode.evidence or "")]
+        """The places of the notes that the reply rests on, unless the filter missed or misread them."""
+        wanted = (_line(self.episode.evidence or ""), self.episode.sign)
+        return [place for place, note in enumerate(self.notes) if (note.line, note.sign) == wanted]
 
 
 @dataclass(frozen=True)
@@ -111,21 +112,31 @@ def train_through(
         choices = [row.weight * choice_loss(own, row.tokens[1], row.wrong) for own, row in pairs if row.weight]
         return mean_surprise(logits, labels) + sum(choices) / len(batch)
 
-    usable = [one for one in samples if one.episode.reply and (one.notes or isinstance(controller, GatedVector))]
-    rows = [row_of(one) for one in _shuffled(usable, schedule)[: schedule.steps * BATCH_SIZE]]
-    rows.sort(key=lambda row: sum(map(len, row.tokens)) // 3)
+    usable = [one for one in samples if one.episode.reply and _is_answerable(one, controller)]
+    # Samples with the same message share a batch, where all that the memory does not explain cancels out.
+    usable.sort(key=lambda one: Random(f"{schedule.seed}/{one.episode.message}/{len(one.episode.history)}").random())
+    rows = [row_of(one) for one in usable[: schedule.steps * BATCH_SIZE]]
+    rows.sort(key=lambda row: len(row.tokens[0]) // 4)
     controller.start_from(vocabulary)
     return train(controller, _batches(rows, BATCH_SIZE), loss, schedule, resume_in=resume_in)
 
 
+def _is_answerable(sample: Sample, controller: GatedVector | SlotMemory) -> bool:
+    """A reply whose evidence never reaches the model would teach the controller that its memory misleads."""
+    if isinstance(controller, SlotMemory) and controller.attend and sample.evidence:
+        return int(controller.addressing.attention_logits(sample.notes, sample.query)[:-1].argmax()) in sample.evidence
+    return bool(sample.evidence) or (not sample.episode.evidence and isinstance(controller, GatedVector))
+
+
 def train_on_categories(controller: GatedVector, samples: Sequence[Sample], schedule: Schedule) -> pd.DataFrame:
-    """The paper's other loss: a softmax over categories of preference. It never reaches the projection W_M."""
-    numbers = {name: number for number, name in enumerate(sorted({one.episode.category for one in samples}))}
-    network = torch.nn.ModuleList([controller, torch.nn.Linear(controller.size, len(numbers))])
+    """The paper's other loss: a softmax over categories, here a topic and a sign. It never reaches W_M."""
+    categories = sorted({(one.episode.topic, one.episode.sign) for one in samples})
+    network = torch.nn.ModuleList([controller, torch.nn.Linear(controller.size, len(categories))])
 
     def loss(_: Any, batch: Sequence[Sample]) -> torch.Tensor:
         logits = network[1](torch.stack([controller.state(one.notes) for one in batch]))
-        return cross_entropy(logits, logits.new_tensor([numbers[one.episode.category] for one in batch]).long())
+        labels = [categories.index((one.episode.topic, one.episode.sign)) for one in batch]
+        return cross_entropy(logits, torch.tensor(labels, device=logits.device))
 
     return train(network, _batches(_shuffled(samples, schedule), BATCH_SIZE), loss, schedule)
 

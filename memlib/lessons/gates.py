@@ -1,0 +1,143 @@
+"""Pictures of a preference memory at work, and the widgets that wrap them."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime, time
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from scipy.special import softmax
+
+from memlib.errors import MemlibError
+from memlib.lessons import markup
+from memlib.lessons.chat import Chat
+from memlib.lessons.chat_widget import ChatWidget
+from memlib.lessons.look import BLUE, GREEN, ORANGE, PALE, canvas, png, wrapped
+from memlib.memory import Recall
+from memlib.methods.preflstm import GatedVector, PrefLSTM, SlotMemory
+from memlib.models.encoder import Encoder
+from memlib.models.reader import Reader
+
+MOST_TURNS, MOST_SLOTS, MOST_OPTIONS = 12, 8, 6
+
+
+def gate_trace(controller: GatedVector, vectors: np.ndarray) -> np.ndarray:
+    """The gate f at each turn (turns, size)."""
+    M, gates = controller.W_M.weight.new_zeros(controller.size), []
+    with torch.no_grad():
+        for x in torch.from_numpy(vectors).to(M):
+            M, f = controller.step(M, x)
+            gates.append(f)
+    return torch.stack(gates).float().cpu().numpy()
+
+
+def draw_gates(controller: GatedVector, encoder: Encoder, lines: Sequence[str]) -> Figure:
+    """Each turn's gate, and the weight that the turn has in the memory once all are written."""
+    if not 0 < len(lines) <= MOST_TURNS:
+        raise MemlibError(f"Give 1 to {MOST_TURNS} preferences, one a line.")
+    f = gate_trace(controller, encoder.encode(lines))
+    left = [((1 - f[turn]) * f[turn + 1 :].prod(0)).mean() for turn in range(len(f))]
+    size = (9, 1.7 + 0.32 * len(lines))
+    figure, (gates, shares) = canvas("The gate, turn by turn", "Live", 2, size, sharey=True, width_ratios=(3, 2))
+    image = gates.imshow(np.sort(f), aspect="auto", cmap="cividis", vmin=0, vmax=1)
+    figure.colorbar(image, ax=gates, label="f: share of the old value kept")
+    gates.set_yticks(range(len(lines)), [wrapped(line, 42) for line in lines], parse_math=False)
+    gates.set(xlabel="The memory's values, sorted by f")
+    shares.bar_label(shares.barh(range(len(lines)), left, color=BLUE), fmt=" %.2f", size=9)
+    shares.set(xlabel="Weight left at the end", xlim=(0, 1.2), xticks=[0, 0.5, 1])
+    return figure
+
+
+class GateWidget(widgets.VBox):
+    """Edit the preferences, one a line, and write them into an empty memory."""
+
+    def __init__(self, controller: GatedVector, encoder: Encoder, lines: Sequence[str]) -> None:
+        self.controller, self.encoder, self.status = controller, encoder, widgets.HTML()
+        self.lines = widgets.Textarea("\n".join(lines), rows=6, layout={"width": "95%"})
+        self.write = widgets.Button(description="Write", button_style="primary")
+        self.picture = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
+        self.write.on_click(lambda _: self._redraw())
+        self._redraw()
+        super().__init__([self.lines, self.write, self.status, self.picture])
+
+    def _redraw(self) -> None:
+        try:
+            lines = [line for line in self.lines.value.splitlines() if line.strip()]
+            self.picture.value, self.status.value = png(draw_gates(self.controller, self.encoder, lines)), ""
+        except MemlibError as error:
+            self.status.value = markup.text(error)
+
+
+def slot_table(memory: PrefLSTM, query: str, now: datetime) -> pd.DataFrame:
+    """One row a slot, oldest first: what it holds, what its gates have `kept`, and the query's `attention`."""
+    if not isinstance(memory.controller, SlotMemory):
+        raise MemlibError("This memory is one vector, and has no slots.")
+    notes, addressing = [note for _, note in memory.notes(now=now)], memory.controller.addressing
+    table = pd.DataFrame({"slot": [f"{'likes' if note.sign > 0 else 'dislikes'} {note.thing}" for note in notes]})
+    if not notes:
+        return table.assign(kept=[], attention=[])
+    with torch.no_grad():
+        attention = addressing.attention_logits(notes, memory.encoder.encode_query(query)).softmax(0)[:-1]
+        return table.assign(kept=addressing.kept(notes).tolist(), attention=attention.tolist())
+
+
+def draw_slots(memory: PrefLSTM, chooser: Reader, options: Sequence[str], now: datetime) -> Figure:
+    """The slots, how a choice among the options reads them, and how the frozen model then ranks the options."""
+    if not 2 <= len(options) <= MOST_OPTIONS:
+        raise MemlibError(f"Give 2 to {MOST_OPTIONS} options, between commas.")
+    question = f"Which would I enjoy more, {', '.join(options[:-1])} or {options[-1]}?"
+    slots = slot_table(memory, question, now)
+    shown = slots[(slots.index >= len(slots) - MOST_SLOTS) | (slots["attention"] > 0.1)]
+    size = (9, 1.8 + 0.4 * max(3, len(shown), len(options)))
+    figure, (held, ranked) = canvas(wrapped(question, 90), "Live", 2, size)
+    recalls = {"no memory": Recall(), "with memory": memory.recall(question, now=now, k=1)}
+    shares = {
+        name: softmax(chooser.model.option_scores(chooser.prepare(question, one, now).prompt, options))
+        for name, one in recalls.items()
+    }
+    _pairs(held, shown["slot"], {"kept by its gates": shown["kept"], "read": shown["attention"]}, (BLUE, ORANGE))
+    _pairs(ranked, options, shares, (PALE, GREEN))
+    held.set(xlabel="Share" if len(slots) else "No slot is filled yet")
+    ranked.set(xlabel="Probability among the options")
+    return figure
+
+
+def _pairs(axes: Any, names: Sequence[str], values: Mapping[str, Any], colours: Sequence[str]) -> None:
+    for shift, (label, widths), colour in zip((-0.19, 0.19), values.items(), colours, strict=True):
+        axes.barh(np.arange(len(names)) + shift, widths, 0.36, color=colour, label=label)
+    axes.set_yticks(range(len(names)), [wrapped(name, 28) for name in names], parse_math=False)
+    axes.set(xlim=(0, 1), ylim=(max(1, len(names)) - 0.5, -0.5))
+    if len(names):
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+
+
+class SlotsWidget(widgets.VBox):
+    """The chat, and under it the slots and the ranked options, redrawn after each message."""
+
+    def __init__(self, chat: Chat, chooser: Reader, options: Sequence[str], day: date) -> None:
+        if not isinstance(chat.memory, PrefLSTM):
+            raise MemlibError("SlotsWidget shows a PrefLSTM.")
+        self.memory, self.chooser, self.talk = chat.memory, chooser, ChatWidget(chat, day)
+        self.options = widgets.Text(", ".join(options), description="Options", continuous_update=False)
+        self.picture = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
+        self.status = widgets.HTML().add_class("memlib-slots")
+        self.talk.send.observe(lambda change: change["new"] or self._redraw(), "disabled")  # a reply has ended
+        for control in (self.options, self.talk.day):
+            control.observe(lambda _: self._redraw(), "value")
+        self._redraw()
+        super().__init__([self.talk, self.options, self.status, self.picture])
+
+    def _redraw(self) -> None:
+        if self.talk.day.value is None:
+            return
+        now = datetime.combine(self.talk.day.value, time.max)
+        options = [option.strip() for option in self.options.value.split(",") if option.strip()]
+        try:
+            self.picture.value = png(draw_slots(self.memory, self.chooser, options, now))
+            is_open = slot_table(self.memory, options[0], now).query("kept >= 0.5")["slot"]
+            self.status.value = markup.text(f"Open slots: {'; '.join(is_open) or 'none'}")
+        except MemlibError as error:
+            self.status.value = markup.text(error)
