@@ -1,8 +1,10 @@
 """Stand-ins that several test files share."""
 
 from datetime import datetime, timedelta
+from functools import cache
 
 from memlib import Turn
+from memlib.methods.preflstm import PreferenceFilter
 from memlib.models.language import LanguageModel
 from memlib.models.replies import Reply
 
@@ -15,6 +17,11 @@ def day(number):
 
 def said(id, text, on=1, speaker="user", **more):
     return Turn(id, speaker, text, day(on), **more)
+
+
+@cache
+def shipped_filter():
+    return PreferenceFilter.load(remember=True)
 
 
 class ScriptedModel(LanguageModel):

@@ -8,7 +8,19 @@ from fakes import day
 from scipy import stats
 
 from memlib import Entry, MemlibError
-from memlib.metrics import declines, f1, failed_stage, interval, is_correct, mentions, paired_difference, recall_at_k
+from memlib.metrics import (
+    Interval,
+    balanced_interval,
+    declines,
+    f1,
+    failed_stage,
+    interval,
+    is_correct,
+    is_degenerate,
+    mentions,
+    paired_difference,
+    recall_at_k,
+)
 
 TEN_GAMES = "chess, go, poker, bridge, darts, tennis, golf, rugby, hockey, snooker"
 
@@ -119,3 +131,20 @@ def test_only_arms_with_the_same_questions_are_paired():
         paired_difference(rows, "correct", "new", "old")
     with pytest.raises(MemlibError, match="no correct scores for other"):
         paired_difference(rows, "correct", "other", "old")
+
+
+@pytest.mark.parametrize("reply", ["", " \n", "...", "*** --- !!! a", "the the the", "I am. I am. I am.", "aaaaaaaa"])
+def test_a_degenerate_reply_is_caught(reply):
+    assert is_degenerate(reply)
+
+
+@pytest.mark.parametrize("reply", ["Paris.", "7", "I suggest tea.", "It is very, very good.", "About 1000000 people"])
+def test_a_short_or_emphatic_reply_is_not_degenerate(reply):
+    assert not is_degenerate(reply)
+
+
+def test_always_saying_yes_has_a_balanced_accuracy_of_one_half():
+    rows = pd.DataFrame({"user": [*"aabbccdd"], "label": [1, 1, 1, 0, 1, 1, 1, 0]})
+    assert balanced_interval(rows.assign(correct=rows["label"])) == Interval(0.5, 0.5, 0.5)
+    mixed = balanced_interval(rows.assign(correct=[1, 1, 1, 1, 0, 0, 1, 0]))
+    assert mixed.low < mixed.mean == pytest.approx((4 / 6 + 1 / 2) / 2) and mixed.mean < mixed.high

@@ -48,7 +48,7 @@ class Arms:
             "full": FullContext,
             "dense": lambda: Dense(encoder=self.encoder),
             "memorybank": self._memorybank,
-            "preflstm": lambda: PrefLSTM(filter=self.filter, encoder=self.encoder),
+            "preflstm": self._preflstm,
             "oracle": lambda: Oracle(conversation),
             "wrong_user": lambda: WrongUser(conversation, everyone, self.encoder),
         }
@@ -60,6 +60,11 @@ class Arms:
         if not isinstance(memory, Memory):
             raise MemlibError(f"{type(memory).__name__} is not a memory: it needs observe, recall and forget.")
         return memory
+
+    def _preflstm(self) -> PrefLSTM:
+        if self.language != "en":
+            raise MemlibError("preflstm's filter reads English only.")
+        return PrefLSTM(filter=self.filter, encoder=self.encoder)
 
     def _memorybank(self) -> MemoryBank:
         writes_language = self.language == "en" or self.writer != CHAT_MODEL

@@ -49,6 +49,8 @@ class Chat:
             recall = self.memory.recall(message, now=now, k=self.k)
         reading = self.reader.prepare(message, recall, now)
         prompt = self.reader.model.render(reading.prompt)
+        if reading.prompt.soft_prompt is not None:
+            prompt = f"[{len(reading.prompt.soft_prompt)} soft tokens]{prompt}"
         ids = (uuid4().hex, uuid4().hex)
         stored = ids if remember else ()
         exchange = Exchange(message, now, tuple(recall.entries), reading.shown, prompt, reading.tokens, stored=stored)

@@ -124,7 +124,9 @@ class SlotsWidget(widgets.VBox):
         self.options = widgets.Text(", ".join(options), description="Options", continuous_update=False)
         self.picture = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
         self.status = widgets.HTML().add_class("memlib-slots")
-        self.talk.send.observe(lambda change: change["new"] or self._redraw(), "disabled")  # a reply has ended
+        self.talk.send.observe(
+            lambda change: None if change["new"] else self._redraw(), "disabled"
+        )  # a reply has ended
         for control in (self.options, self.talk.day):
             control.observe(lambda _: self._redraw(), "value")
         self._redraw()

@@ -15,15 +15,20 @@ from peft import LoraConfig, get_peft_model
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-from memlib import MemoryBank
+from memlib import MemoryBank, PrefLSTM, Turn
+from memlib.datasets.preferences.utterances import varied_turns
 from memlib.datasets.simulated import START, simulate
 from memlib.datasets.supportive import load_supportive
+from memlib.lessons.filter_widget import draw_verdict
+from memlib.lessons.look import png
 from memlib.lessons.time_travel import TimeTravel
 from memlib.methods.baselines import Dense
 from memlib.methods.memorybank.companion import COMPANION
 from memlib.methods.memorybank.drills import dialogue_example
 from memlib.methods.memorybank.replay import replay
+from memlib.methods.preflstm.filter import SHIPPED_FILTER, Classifier, tokenize
 from memlib.models.adapters import batches_of, reply_loss, with_lora
+from memlib.models.checkpoints import load_weights
 from memlib.models.language import LanguageModel
 from memlib.models.loading import describe_hardware
 from memlib.models.reader import CHAT, Reader
@@ -95,6 +100,22 @@ def searching():
         )
 
 
+def preferring():
+    memory, plain = PrefLSTM(), load_weights(SHIPPED_FILTER, Classifier)
+    texts = list(dict.fromkeys(turn.text for user in USERS[:4] for turn in user.turns if turn.role == "user"))
+    with torch.no_grad():
+        theirs = seconds(lambda text: plain(tokenize(memory.filter.tokenizer, [text])[0]), texts[:40])
+    yield "Filter one turn", seconds(lambda text: memory.filter.probability([text]), texts[:40]), theirs
+    yield "Filter a turn among 250", seconds(memory.filter.probability, [texts[:250]]) / 250, theirs
+    turns = [Turn(f"t{number}", "user", one.text, START) for number, one in enumerate(varied_turns(2400, seed=7))]
+    for count in (24, 2400):
+        memory.observe(turns[:count])
+        memory.recall("Tea or coffee?", now=NOW)
+        ours = seconds(lambda one: memory.recall(one.text, now=NOW), USER.questions)
+        yield f"PrefLSTM: recall after {count} turns", ours, None
+    yield "Redraw the filter widget", seconds(lambda text: png(draw_verdict(memory.filter, text)), texts[:5]), None
+
+
 def waiting():
     for days in (60, 365):
         bank = MemoryBank()
@@ -113,7 +134,7 @@ def waiting():
 
 
 if __name__ == "__main__":
-    rows = [row for part in (answering, chatting, searching, waiting) for row in part()]
+    rows = [row for part in (answering, chatting, searching, preferring, waiting) for row in part()]
     table = pd.DataFrame(rows, columns=["work", "memlib (s)", "plain (s)"]).set_index("work")
     print(
         describe_hardware(), table.assign(ratio=table["plain (s)"] / table["memlib (s)"]).round(3).to_string(), sep="\n"

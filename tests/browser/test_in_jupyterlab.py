@@ -14,6 +14,32 @@ TimeTravel(bank, START, days=3)
 """
 
 
+PREFERENCES = """
+from datetime import date
+
+from memlib import PrefLSTM
+from memlib.evaluation.following import CHOICE
+from memlib.lessons.chat import Chat
+from memlib.lessons.filter_widget import FilterWidget
+from memlib.lessons.gates import GateWidget, SlotsWidget
+from memlib.methods.preflstm import ADVICE, GatedVector
+from memlib.models.reader import Reader
+
+memory = PrefLSTM()
+chat = Chat(memory, Reader(memory.model, ADVICE))
+display(FilterWidget(memory.filter, "Hello."), GateWidget(GatedVector(8), memory.encoder, ["I love tea."]))
+SlotsWidget(chat, Reader(memory.model, CHOICE), ["jazz", "techno"], date(2024, 5, 2))
+"""
+
+
+def notebook_of(code, folder):
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel), folder / "a.ipynb"
+    )
+    return folder / "a.ipynb"
+
+
 def test_chat_in_the_first_lesson(run_in_lab):
     page = run_in_lab(NOTEBOOKS / "00_start_here.ipynb")
     box = page.get_by_placeholder("Type a message")
@@ -48,13 +74,32 @@ def test_chat_in_the_first_lesson(run_in_lab):
 
 
 def test_time_travel(run_in_lab, tmp_path):
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(
-        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(TIME_TRAVEL)], metadata=kernel), tmp_path / "a.ipynb"
-    )
-    page = run_in_lab(tmp_path / "a.ipynb")
+    page = run_in_lab(notebook_of(TIME_TRAVEL, tmp_path))
 
     page.locator(".widget-play button").first.click()
     expect(page.get_by_text("Strength 1, retention 0.02.")).to_be_visible()
     page.get_by_role("button", name="Recall it today").click()
     expect(page.get_by_text("Strength 2, retention 1.00.")).to_be_visible()
+
+
+def test_the_preference_widgets(run_in_lab, tmp_path):
+    page = run_in_lab(notebook_of(PREFERENCES, tmp_path))
+    sentence, box = page.get_by_placeholder("Type a sentence"), page.get_by_placeholder("Type a message")
+
+    sentence.fill("I can't stand olives.")
+    sentence.press("Enter")
+    expect(page.get_by_text("dislikes olives")).to_be_visible()
+
+    page.locator(".widget-textarea textarea").fill(" ")
+    page.get_by_role("button", name="Write").click()
+    expect(page.get_by_text("Give 1 to 12 preferences")).to_be_visible()
+
+    for message, slots in {"I love jazz.": "likes jazz", "Actually, I hate jazz now.": "dislikes jazz"}.items():
+        box.fill(message)
+        page.get_by_role("button", name="Send").click()
+        expect(page.locator(".memlib-slots")).to_have_text(f"Open slots: {slots}")
+    box.fill("Jazz or techno?")
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator(".memlib-transcript")).to_contain_text("I suggest techno")
+    expect(page.locator(".memlib-prompt")).to_contain_text("[18 soft tokens]")
+    page.locator(".widget-image").last.scroll_into_view_if_needed()

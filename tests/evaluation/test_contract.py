@@ -4,19 +4,20 @@ from functools import partial
 from html import escape
 
 import pytest
-from fakes import ScriptedModel, day, said
+from fakes import ScriptedModel, day, said, shipped_filter
 
-from memlib import Entry, MemlibError, MemoryBank, Recall
+from memlib import Entry, MemlibError, MemoryBank, PrefLSTM, Recall
 from memlib.evaluation import contract
 from memlib.evaluation.contract import CORE_CHECKS, STORE_CHECKS, ContractError, check_memory
 from memlib.memory import instant
 from memlib.methods.baselines import Dense, Recent
+from memlib.methods.preflstm import FilteredText
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.reader import CUT_MARK, Reader
 
 
-@pytest.fixture(params=["recent", "dense", "memorybank", "memorybank_zh"])
+@pytest.fixture(params=["recent", "dense", "memorybank", "memorybank_zh", "filtered_text", "preflstm"])
 def method(request, tiny_causal):
     return {
         "recent": Recent,
@@ -24,6 +25,9 @@ def method(request, tiny_causal):
         # A writer that repeats its input carries every word into the summaries, which is the hardest case.
         "memorybank": partial(MemoryBank, model=ScriptedModel(tiny_causal)),
         "memorybank_zh": partial(MemoryBank, language="zh"),
+        # The contract's facts are no preferences, so here the filter passes every turn.
+        "filtered_text": partial(FilteredText, filter=shipped_filter(), threshold=0),
+        "preflstm": partial(PrefLSTM, filter=shipped_filter(), threshold=0, abstain=False),
     }[request.param]
 
 

@@ -56,10 +56,10 @@ def dense_episodes(users: int, seed: int = 0, *, idle: bool = False) -> list[Epi
     episodes = []
     for user in range(users):
         rng, shared = Random(f"dense/{seed}/{user}"), Random(f"dense/{seed}/pair{user // 2}")
-        tastes = [
-            Taste(topic, *shared.sample(topic.values, 2)[:: 1 if user % 2 else -1], shared.choice([1, -1]))
-            for topic in shared.sample(training_topics(), shared.randint(1, 6))
-        ]
+        tastes = []
+        for topic in shared.sample(training_topics(), shared.randint(1, 6)):
+            thing, rival = shared.sample(topic.values, 2)[:: 1 if user % 2 else -1]
+            tastes.append(Taste(topic, thing, rival, shared.choice([1, -1])))
         latest = {taste: _state(taste, rng) for taste in tastes}
         stale, extra = [], []
         for taste in tastes:

@@ -51,7 +51,7 @@ def training_topics() -> list[Topic]:
     ]
 
 
-def word(frame: str, topic: Topic, thing: str, rival: str = "", sign: int = 0) -> str:
+def word(frame: str, topic: Topic, thing: str, rival: str = "", *, sign: int = 0) -> str:
     """Fill a frame. With a sign, the thing is marked."""
     marked = f"[{'+' if sign > 0 else '-'}{thing}]" if sign else thing
     doing = f"{topic.verb} {marked}".strip()

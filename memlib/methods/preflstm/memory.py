@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -27,6 +28,10 @@ from memlib.store import StorePath
 SHIPPED_MEMORY = CHECKPOINTS / "preference_memory.safetensors"
 KINDS = {1: "like", -1: "dislike"}
 SHORTLIST = 64
+
+
+def load_controller(path: str | Path) -> GatedVector | SlotMemory:
+    return cast(GatedVector | SlotMemory, load_weights(path, GatedVector, SlotMemory))
 
 
 class FilteredText(StoredMemory):
@@ -86,10 +91,11 @@ class PrefLSTM(FilteredText):
         threshold: float = 0.5,
         encoder: Encoder | str = ENCODERS["en"],
     ) -> None:
-        if isinstance(controller, str | Path):
-            controller = load_weights(controller, GatedVector, SlotMemory)
-        self.controller, self.model, self.abstain = controller, model or LanguageModel(SMALL_MODEL), abstain
+        self.controller = load_controller(controller) if isinstance(controller, str | Path) else controller
+        self.model, self.abstain = model or LanguageModel(SMALL_MODEL), abstain
         super().__init__(store, user, filter=filter, threshold=threshold, encoder=encoder)
+        if self.encoder.width != self.controller.settings["input_width"]:
+            raise MemlibError(f"This controller was not trained on the embeddings of {self.encoder.name}.")
 
     def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
         """The entries are scored by their share of attention. They are listed even when none is injected."""
