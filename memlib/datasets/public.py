@@ -48,5 +48,7 @@ def parse_json(text: str, shape: type[Shape], source: str | Path, expected: str)
 
 def parse_json_lines(path: str | Path, shape: type[Shape], expected: str) -> list[Shape]:
     """One JSON value of the given shape on each line that is not blank."""
-    lines = enumerate(read_text(path).split("\n"), start=1)
+    if not (text := read_text(path)).strip():
+        raise MemlibError(f"{path} is empty, and so not {expected}.")
+    lines = enumerate(text.split("\n"), start=1)
     return [parse_json(line, shape, f"{path}, line {number},", expected) for number, line in lines if line.strip()]

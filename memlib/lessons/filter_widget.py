@@ -1,33 +1,38 @@
 """Looking inside the preference filter: the words that drive it, and whether its probabilities can be trusted."""
 
+from itertools import compress
+
 import ipywidgets as widgets
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from sklearn.linear_model import Ridge
 
 from memlib.errors import MemlibError
 from memlib.lessons import markup
 from memlib.lessons.look import BLUE, GREY, ORANGE, canvas, colour_of, png, wrapped
 from memlib.methods.preflstm.filter import PreferenceFilter
 
-MOST_WORDS = 30
+MOST_WORDS, TRIALS = 30, 64
 
 
 def word_effects(filter: PreferenceFilter, text: str) -> pd.Series:
-    """For each word, how far the log-odds of a preference fall when it is left out."""
+    """What each word adds to the log-odds of a preference, by a linear fit over random halves of the sentence."""
     words = text.split()
     if not 0 < len(words) <= MOST_WORDS:
         raise MemlibError(f"Type a sentence of 1 to {MOST_WORDS} words.")
-    shortened = [" ".join(words[:place] + words[place + 1 :]) for place in range(len(words))]
-    whole, *rest = filter.read([text, *shortened])
-    return pd.Series([whole.log_odds - verdict.log_odds for verdict in rest], words)
+    # Leaving out one word at a time shows nothing where a sentence says its preference twice.
+    halves = np.random.default_rng(0).random((TRIALS // 2, len(words))) < 0.5
+    kept = np.concatenate([halves, ~halves])
+    verdicts = filter.read([" ".join(compress(words, row)) for row in kept])
+    return pd.Series(Ridge().fit(kept, [verdict.log_odds for verdict in verdicts]).coef_, words)
 
 
 def draw_verdict(filter: PreferenceFilter, text: str) -> Figure:
     effects, [verdict] = word_effects(filter, text), filter.read([text])
     things = ", ".join(f"{'likes' if sign > 0 else 'dislikes'} {thing}" for thing, sign in verdict.things)
     title = f"p(preference) = {verdict.probability:.2f}" + f": {things}" * (verdict.probability >= 0.5)
-    figure, [axes] = canvas(wrapped(title, 90), "Live · each word is left out in turn", size=(9, 2.8))
+    figure, [axes] = canvas(wrapped(title, 90), "Live · fitted over random halves of the sentence", size=(9, 2.8))
     axes.bar(range(len(effects)), effects, color=np.where(effects > 0, BLUE, ORANGE))
     axes.axhline(0, color=GREY, lw=0.8)
     labels = [word[:14] for word in effects.index]

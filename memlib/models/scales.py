@@ -34,7 +34,12 @@ SCALES = {
     "quick": Scale("quick", SMALL_MODEL, CHAT_MODEL, READER_MODEL),
     "full": Scale("full", SMALL_MODEL, CHAT_MODEL, READER_MODEL),
     "gpu": Scale(
-        "gpu", CHAT_MODEL, GPU_MODEL, GPU_MODEL, "mistralai/Mistral-7B-Instruct-v0.2", "prajjwal1/bert-medium"
+        "gpu",
+        CHAT_MODEL,
+        GPU_MODEL,
+        GPU_MODEL,
+        "mistralai/Mistral-7B-Instruct-v0.2",
+        "google/bert_uncased_L-8_H-512_A-8",
     ),
 }
 

@@ -38,6 +38,13 @@ def test_ccpe_names_a_bad_line_and_has_no_training_split(tmp_path):
         load_ccpe("train")
 
 
+@pytest.mark.parametrize("load", [load_ccpe, load_msc, load_oasst1])
+@pytest.mark.parametrize("text", ["", "USER\tOTHER\t3,3", '{"input": "Hi", "output": "", "lang": "en"}'])
+def test_an_empty_or_misshapen_file_is_refused(load, text, tmp_path):
+    with pytest.raises(MemlibError, match="odd.txt"):
+        load(path=saved(tmp_path / "odd.txt", text))
+
+
 def test_msc_labels_a_turn_that_has_a_persona(tmp_path):
     chat = {"dialog": [{"text": "Hi"}, {"text": "I knit socks", "persona_text": "I knit."}]}
     turns = load_msc(path=saved(tmp_path / "m.txt", json.dumps(chat) + "\n\n"))

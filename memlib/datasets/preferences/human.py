@@ -3,8 +3,9 @@
 import re
 from datetime import timedelta
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from memlib.datasets.preferences.utterances import Utterance
 from memlib.datasets.public import fetch, parse_json_lines, read_text
@@ -26,7 +27,7 @@ def load_ccpe(split: str = "test", path: str | Path | None = None) -> list[Utter
         if not line.strip():
             continue
         fields = [field.strip() for field in line.split("\t")]
-        if len(fields) < 3 or fields[0] not in ("USER", "SYSTEM"):
+        if len(fields) < 3 or fields[0] not in ("USER", "SYSTEM") or not fields[2].startswith(("ENTITY_", "OTHER")):
             raise MemlibError(f"{path}, line {number}: expected USER or SYSTEM, a text and a label, between tabs.")
         speaker, text, label = *fields[:2], CCPE_LABELS.get(fields[2].partition("+")[0])
         if speaker == "SYSTEM":
@@ -35,6 +36,8 @@ def load_ccpe(split: str = "test", path: str | Path | None = None) -> list[Utter
             dialogue, before = dialogue + 1, ""
         elif label is not None and (dialogue % 5 == 0) == (split == "dev"):
             turns.append(Utterance(text, label, f"d{dialogue}", before))
+    if not dialogue:
+        raise MemlibError(f"{path} holds no dialogue: each ends with a row whose text is OVERALL.")
     return turns
 
 
@@ -61,7 +64,7 @@ def load_msc(split: str = "test", path: str | Path | None = None) -> list[Uttera
 
 
 class _Thread(BaseModel):
-    input: str
+    input: Annotated[str, Field(pattern="### Human:")]
     output: str
     lang: str
 
