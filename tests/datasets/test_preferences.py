@@ -13,7 +13,7 @@ from memlib.datasets.preferences.utterances import (
     varied_turns,
 )
 from memlib.datasets.simulated import simulate, topics
-from memlib.datasets.simulated.phrases import bank
+from memlib.datasets.simulated.phrases import bank, topics_of
 from memlib.metrics import mentions
 
 
@@ -33,7 +33,7 @@ def test_marks_become_places_in_the_plain_text():
 
 
 def test_training_has_ninety_topics_and_no_held_out_value():
-    held_out = {value for topic in topics().values() if topic.held_out for value in topic.values}
+    held_out = {value for topic in topics_of("taste", "test") if topic.held_out for value in topic.values}
     assert len({topic.name for topic in training_topics()}) == 90
     assert held_out.isdisjoint(value for topic in training_topics() for value in topic.values)
 

@@ -29,6 +29,12 @@ def test_a_preference_at_the_end_of_a_long_text_is_found():
     assert plain.probability < 0.5 < ending.probability and ("jazz", 1) in ending.things
 
 
+def test_one_preference_among_several_sentences_is_found_with_its_last_sign():
+    text = "The train was late again. I used to love jazz. These days I hate jazz. Anyway, what is 12 times 7?"
+    [verdict] = shipped_filter().read([text])
+    assert verdict.probability > 0.5 and dict(verdict.things)["jazz"] == -1
+
+
 def test_odd_texts_get_a_probability_and_keep_their_order():
     probabilities = shipped_filter().probability(["", "I love jazz.", " \n", "</s><mask>", "👍", "I love jazz."])
     assert ((probabilities >= 0) & (probabilities <= 1)).all()

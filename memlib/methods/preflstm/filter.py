@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,6 +22,7 @@ from memlib.progress import progress
 
 SHIPPED_FILTER = CHECKPOINTS / "preference_filter.safetensors"
 WINDOW_TOKENS, WINDOW_OVERLAP = 64, 16
+SHORT_CHARACTERS = 80
 BATCH_WINDOWS = 32
 TAG_OF_SIGN = {1: 1, -1: 2}  # tag 0 is a word that names nothing liked or disliked
 
@@ -82,33 +83,38 @@ class PreferenceFilter:
     def read(self, texts: Sequence[str], before: Sequence[str] | None = None) -> list[Verdict]:
         """Give `before`, the assistant's turns, only to a filter that was trained on pairs as the paper's is.
 
-        A long text is read in overlapping windows, and the likeliest one speaks for it.
+        A long text is read two sentences at a time, and the likeliest pair speaks for it.
         """
         if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
             raise MemlibError("The filter takes a list of texts: write [text].")
         pairs = list(zip([""] * len(texts) if before is None else before, texts, strict=True))
         known = {} if self._remembered is None else self._remembered
-        windows = [
-            (pair, part) for pair in dict.fromkeys(pairs) if pair not in known for part in self._windows(pair[1])
-        ]
-        windows.sort(key=lambda window: len(window[0][0]) + len(window[1]))
-        found: dict[tuple[str, str], list[Verdict]] = {}
-        for start in progress(range(0, len(windows), BATCH_WINDOWS), "Filtering"):
-            batch = windows[start : start + BATCH_WINDOWS]
-            verdicts = self._read_batch([part for _, part in batch], [pair[0] for pair, _ in batch], before is not None)
-            for (pair, _), verdict in zip(batch, verdicts, strict=True):
-                found.setdefault(pair, []).append(verdict)
-        known.update({pair: _strongest(verdicts) for pair, verdicts in found.items()})
+        windows = {pair: self._windows(pair[1]) for pair in dict.fromkeys(pairs) if pair not in known}
+        waiting = [(earlier, part) for (earlier, _), parts in windows.items() for part in parts]
+        waiting = sorted(dict.fromkeys(waiting), key=lambda window: sum(map(len, window)))
+        verdicts: dict[tuple[str, str], Verdict] = {}
+        for start in progress(range(0, len(waiting), BATCH_WINDOWS), "Filtering"):
+            batch = waiting[start : start + BATCH_WINDOWS]
+            verdicts.update(zip(batch, self._read_batch(batch, paired=before is not None), strict=True))
+        known.update({pair: _strongest([verdicts[pair[0], part] for part in parts]) for pair, parts in windows.items()})
         return [known[pair] for pair in pairs]
 
     def _windows(self, text: str) -> list[str]:
+        """Training turns have a sentence or two. Among more, one preference is drowned out."""
+        sentences = re.split(r"(?<=[.!?])\s+|\s*\n\s*", text.strip())
+        if len(sentences) <= 2 or len(text) <= SHORT_CHARACTERS:
+            return self._slices(text)
+        return list(dict.fromkeys(part for pair in pairwise(sentences) for part in self._slices(" ".join(pair))))
+
+    def _slices(self, text: str) -> list[str]:
         spans = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
         if len(spans) <= WINDOW_TOKENS:
             return [text]
         firsts = range(0, len(spans) - WINDOW_OVERLAP, WINDOW_TOKENS - WINDOW_OVERLAP)
         return [text[spans[first][0] : spans[min(first + WINDOW_TOKENS, len(spans)) - 1][1]] for first in firsts]
 
-    def _read_batch(self, texts: list[str], before: list[str], paired: bool) -> list[Verdict]:
+    def _read_batch(self, batch: list[tuple[str, str]], paired: bool) -> list[Verdict]:
+        before, texts = map(list, zip(*batch, strict=True))
         tokens, offsets = tokenize(self.tokenizer, texts, before if paired else None)
         with torch.inference_mode():
             log_odds, tags = self.classifier({name: ids.to(best_device()) for name, ids in tokens.items()})
@@ -144,9 +150,10 @@ def _things(text: str, tags: np.ndarray, offsets: np.ndarray) -> tuple[tuple[str
 
 
 def _strongest(windows: list[Verdict]) -> Verdict:
+    """The things of every window that passes, each with the last sign that it was given."""
     best = max(window.log_odds for window in windows)
-    things = (thing for window in windows if window.log_odds >= min(0, best) for thing in window.things)
-    return Verdict(best, tuple(dict.fromkeys(things)))
+    signs = dict(thing for window in windows if window.log_odds >= min(0, best) for thing in window.things)
+    return Verdict(best, tuple(signs.items()))
 
 
 @functools.cache
