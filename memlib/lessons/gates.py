@@ -42,10 +42,11 @@ def draw_gates(controller: GatedVector, encoder: Encoder, lines: Sequence[str]) 
     left = [((1 - f[turn]) * f[turn + 1 :].prod(0)).mean() for turn in range(len(f))]
     size = (9, 1.7 + 0.32 * len(lines))
     figure, (gates, shares) = canvas("The gate, turn by turn", "Live", 2, size, sharey=True, width_ratios=(3, 2))
-    image = gates.imshow(np.sort(f), aspect="auto", cmap="cividis", vmin=0, vmax=1)
-    figure.colorbar(image, ax=gates, label="f: share of the old value kept")
+    spread = gates.violinplot(list(f), range(len(lines)), orientation="horizontal", widths=0.8, showextrema=False)
+    for body in spread["bodies"]:
+        body.set(color=ORANGE, alpha=1)
     gates.set_yticks(range(len(lines)), [wrapped(line, 42) for line in lines], parse_math=False)
-    gates.set(xlabel="The memory's values, sorted by f")
+    gates.set(xlabel=f"f, the share kept, over {controller.size} values", xlim=(0, 1), ylim=(len(lines) - 0.5, -0.5))
     shares.bar_label(shares.barh(range(len(lines)), left, color=BLUE), fmt=" %.2f", size=9)
     shares.set(xlabel="Weight left at the end", xlim=(0, 1.2), xticks=[0, 0.5, 1])
     return figure
