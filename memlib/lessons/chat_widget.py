@@ -1,5 +1,6 @@
 """The chat widget, for any method."""
 
+import asyncio
 from datetime import date
 
 import ipywidgets as widgets
@@ -10,6 +11,7 @@ from memlib.lessons.chat import Chat, Exchange
 from memlib.lessons.look import BLUE, GREY
 from memlib.memory import spell_date
 
+KEYSTROKE_SECONDS = 0.5
 BUBBLE = "border-radius:12px;padding:7px 11px;margin:4px;max-width:85%;width:fit-content;"
 
 
@@ -27,13 +29,17 @@ class ChatWidget(widgets.HBox):
         self.prompt = widgets.HTML().add_class("memlib-prompt")
         self.send.on_click(lambda _: self.submit())
         # Text has no public event for Enter alone: `value` also changes when the box loses focus.
-        self.message.on_msg(lambda _, content, __: self.submit() if content.get("event") == "submit" else None)
+        self.message.on_msg(lambda _, content, __: self._submit_soon() if content.get("event") == "submit" else None)
         controls, entry = widgets.HBox([self.day, self.remember]), widgets.HBox([self.message, self.send])
         self._show("")
         left = widgets.VBox([controls, self.transcript, entry, self.status], layout={"width": "50%"})
         right_layout = {"width": "50%", "max_height": "440px", "overflow": "auto", "padding": "0 0 0 12px"}
         right = widgets.Box([widgets.VBox([self.recalled, self.prompt])], layout=right_layout | {"display": "block"})
         super().__init__([left, right])
+
+    def _submit_soon(self) -> None:
+        """The browser holds keystrokes back while the kernel is busy, so Enter can arrive before the last of them."""
+        asyncio.get_running_loop().call_later(KEYSTROKE_SECONDS, self.submit)
 
     def submit(self) -> None:
         self.send.disabled, self.status.value = True, markup.text("Thinking…")
