@@ -9,12 +9,13 @@ from memlib.memory import Entry, Memory, Recall, Turn
 if TYPE_CHECKING:
     from memlib.methods.memorybank import MemoryBank
     from memlib.methods.preflstm import PrefLSTM
+    from memlib.methods.prime import Prime
 
-__all__ = ["Entry", "MemlibError", "Memory", "MemoryBank", "PrefLSTM", "Recall", "Turn"]
+__all__ = ["Entry", "MemlibError", "Memory", "MemoryBank", "PrefLSTM", "Prime", "Recall", "Turn"]
 
 
 def __getattr__(name: str) -> type:
     # Methods need torch, which takes seconds to load.
-    if name in ("MemoryBank", "PrefLSTM"):
+    if name in ("MemoryBank", "PrefLSTM", "Prime"):
         return getattr(import_module(f"memlib.methods.{name.lower()}"), name)
     raise AttributeError(f"module 'memlib' has no attribute {name!r}")

@@ -93,6 +93,7 @@ class Recall:
     soft_prompt: Any = None  # a tensor of (tokens, hidden size), placed before the prompt
     adapter: str | None = None  # the folder of a peft adapter to answer with
     soft_prompt_for: str | None = None  # if named, this model gets the soft prompt alone, and any other the context
+    adapter_for: str | None = None  # if named, any other model answers without the adapter
 
     @classmethod
     def of(cls, entries: Iterable[Entry]) -> "Recall":

@@ -114,15 +114,22 @@ class Store:
         """In order of time, and of arrival within one time."""
         return sorted(self._select_turns("ORDER BY key"), key=lambda turn: instant(turn.time))
 
+    def holds(self, turn_ids: Iterable[str]) -> bool:
+        return all(self._db.execute(f"SELECT {TURN_KEY}", (self.user, id)).fetchone()[0] for id in turn_ids)
+
     def _select_turns(self, clause: str, *values: str) -> list[Turn]:
         rows = self._db.execute(f"SELECT {TURN_FIELDS} FROM turns WHERE user = ? {clause}", (self.user, *values))
         return [Turn(id, who, text, datetime.fromisoformat(time), *rest) for id, who, text, time, *rest in rows]
 
     def put_entries(self, scope: str, entries: Sequence[Entry], vectors: np.ndarray) -> None:
         """Add entries with their vectors, of shape (entries, width)."""
+        self.put_blobs(scope, zip(entries, map(np.ndarray.tobytes, vectors.astype("<f4")), strict=True))
+
+    def put_blobs(self, scope: str, entries: Iterable[tuple[Entry, bytes]]) -> None:
+        """Add entries with any bytes that must be erased with them, such as weights."""
         with self.transaction():
-            for entry, vector in zip(entries, vectors.astype("<f4"), strict=True):
-                row = (self.user, scope, entry.id, entry.text, entry.kind, entry.time.isoformat(), vector.tobytes())
+            for entry, blob in entries:
+                row = (self.user, scope, entry.id, entry.text, entry.kind, entry.time.isoformat(), blob)
                 key = self._db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
                 sources = [(key, position, self.user, turn) for position, turn in enumerate(entry.sources)]
                 self._db.executemany(f"INSERT INTO sources VALUES (?, ?, {TURN_KEY})", sources)
@@ -134,6 +141,10 @@ class Store:
 
     def entries(self, scope: str) -> tuple[list[Entry], np.ndarray]:
         """A scope's entries in order of writing, and their vectors."""
+        held = self.blobs(scope)
+        return [entry for entry, _ in held], np.array([np.frombuffer(blob, "<f4") for _, blob in held], np.float32)
+
+    def blobs(self, scope: str) -> list[tuple[Entry, bytes]]:
         rows = self._db.execute(
             """SELECT id, text, kind, time, vector, (
                 SELECT json_group_array(json_array(position, turns.id))
@@ -141,12 +152,11 @@ class Store:
             FROM entries WHERE user = ? AND scope = ? ORDER BY key""",
             (self.user, scope),
         )
-        entries, vectors = [], []
-        for id, text, kind, time, vector, sources in rows:
+        held = []
+        for id, text, kind, time, blob, sources in rows:
             turn_ids = tuple(turn for _, turn in sorted(json.loads(sources)))
-            entries.append(Entry(id, text, kind, datetime.fromisoformat(time), sources=turn_ids))
-            vectors.append(np.frombuffer(vector, "<f4"))
-        return entries, np.array(vectors, np.float32)
+            held.append((Entry(id, text, kind, datetime.fromisoformat(time), sources=turn_ids), blob))
+        return held
 
     def add_uses(self, scope: str, entries: Iterable[Entry], time: datetime) -> None:
         with self.transaction():

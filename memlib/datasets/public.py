@@ -1,9 +1,11 @@
 """Public benchmarks: fetched once, checked by hash, and never part of the repository."""
 
 import csv
+import io
 from pathlib import Path
 from typing import TypeVar
 
+import pandas as pd
 import pooch
 from pydantic import TypeAdapter, ValidationError
 
@@ -34,6 +36,16 @@ def read_text(path: str | Path) -> str:
         raise MemlibError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise MemlibError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_table(path: str | Path, columns: dict[str, type], expected: str) -> pd.DataFrame:
+    """These columns of a comma-separated file, with these types. Blank rows are left out."""
+    try:
+        table = pd.read_csv(io.StringIO(read_text(path)), usecols=list(columns), dtype=str, keep_default_na=False)
+        table = table[list(columns)].map(str.strip)
+        return table[table.ne("").any(axis="columns")].astype(columns)
+    except ValueError as error:
+        raise MemlibError(f"{path} is not {expected}'s comma-separated file: {error}.") from error
 
 
 def parse_json(text: str, shape: type[Shape], source: str | Path, expected: str) -> Shape:

@@ -1,12 +1,9 @@
 """Supportive dialogue to tune a companion on: the project's own set, and CounselChat."""
 
-import io
 from dataclasses import dataclass
 from pathlib import Path
 
-import pandas as pd
-
-from memlib.datasets.public import fetch, parse_json, read_text
+from memlib.datasets.public import fetch, parse_json, read_table, read_text
 from memlib.errors import MemlibError
 from memlib.memory import one_line
 from memlib.paths import DATA
@@ -36,12 +33,7 @@ def load_supportive() -> list[Dialogue]:
 def load_counsel_chat(path: str | Path | None = None) -> list[Dialogue]:
     """Therapists' answers, collected by Bertagnolli (2020, MIT). The columns that name people are never loaded."""
     path = path or fetch("counsel_chat/20200325_counsel_chat.csv")
-    text = io.StringIO(read_text(path))
-    try:
-        table = pd.read_csv(text, usecols=COUNSEL_COLUMNS, dtype=str, keep_default_na=False)[COUNSEL_COLUMNS]
-    except ValueError as error:
-        raise MemlibError(f"{path} is not CounselChat's comma-separated file: {error}.") from error
-    rows = [[one_line(cell) for cell in row] for row in table.to_numpy() if "".join(row).strip()]
+    rows = read_table(path, dict.fromkeys(COUNSEL_COLUMNS, str), "CounselChat").map(one_line).to_numpy()
     if unknown := {split for *_, split in rows} - set(COUNSEL_SPLITS):
         raise MemlibError(f"{path}: the split {min(unknown)!r} is none of {', '.join(COUNSEL_SPLITS)}.")
     return [

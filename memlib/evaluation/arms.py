@@ -13,6 +13,7 @@ from memlib.memory import Memory
 from memlib.methods.baselines import Dense, FullContext, NoMemory, Recent
 from memlib.methods.memorybank import MemoryBank
 from memlib.methods.preflstm import PreferenceFilter, PrefLSTM
+from memlib.methods.prime import Prime
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.scales import CHAT_MODEL, ENCODERS
@@ -49,6 +50,7 @@ class Arms:
             "dense": lambda: Dense(encoder=self.encoder),
             "memorybank": self._memorybank,
             "preflstm": self._preflstm,
+            "prime": self._prime,
             "oracle": lambda: Oracle(conversation),
             "wrong_user": lambda: WrongUser(conversation, everyone, self.encoder),
         }
@@ -65,6 +67,11 @@ class Arms:
         if self.language != "en":
             raise MemlibError("preflstm's filter reads English only.")
         return PrefLSTM(filter=self.filter, encoder=self.encoder)
+
+    def _prime(self) -> Prime:
+        if self.language != "en":
+            raise MemlibError("prime writes its profiles in English only.")
+        return Prime(model=LanguageModel(self.writer, cache=self.cache), encoder=self.encoder)
 
     def _memorybank(self) -> MemoryBank:
         writes_language = self.language == "en" or self.writer != CHAT_MODEL

@@ -97,6 +97,34 @@ EXERCISES = {
         Case(([1.0, 1.2], 1.5), 1, "Compare the no-slot logit with all slots together: the log of their summed exps."),
         Case(([1.0, 1.2], 2.5), -1, "Return -1 when no slot is more likely than not."),
     ],
+    "reciprocal_rank": [
+        Case(([0.9, 0.1], 0), 1.0, "Ranks count from 1, and the highest score comes first."),
+        Case(([0.2, 0.9, 0.5, 0.1], 0), 1 / 3, "Count the replies that score above the winner."),
+    ],
+    "split_by_time": [
+        Case(([1, 2, 3], 1), ([0, 1], [2]), "Return the positions of the history, then those of the test."),
+        Case(([30, 10, 20], 1), ([1, 2], [0]), "A file need not be in order: the latest times go to the test."),
+    ],
+    "dpo": [
+        Case((0.0, 0.0, 0.0, 0.0), math.log(2), "With no margin the loss is -log(1/2)."),
+        Case((2.0, 0.0, 0.0, 0.0), math.log(1 + math.exp(-2)), "A winner that scores higher lowers the loss."),
+        Case((2.0, 0.0, 2.0, 0.0), math.log(2), "A margin that the reference had already earns nothing."),
+    ],
+    "summaries_needed": [
+        Case((8, 8, 5), 1, "One summary of all the episodes is already the profile."),
+        Case((40, 8, 5), 6, "Count the summaries at every level, the profile too."),
+        Case((41, 8, 5), 9, "A part that is not full still needs its summary: round up."),
+    ],
+    "thoughts_to_keep": [
+        Case(([("a", [1, 0]), ("b", [0, 1])], 0), ["a"], "Keep a thought if the winner has the highest score."),
+        Case(
+            ([("a", [1, 1]), ("b", [2, 1])], 0), ["b"], "A tie is no right answer, even if the winner is listed first."
+        ),
+    ],
+    "gain_lost": [
+        Case((0.2, 0.6, 0.3), 0.75, "Divide what the swap loses by the gain over no memory, not by the score."),
+        Case((0.2, 0.6, 0.1), 1.25, "A misleading memory can lose more than the whole gain."),
+    ],
 }
 
 

@@ -121,6 +121,17 @@ class StoredMemory:
         ids = [whole.id] + [f"{self.kind}#{number}:{turns[0].id}" for number in range(1, len(pieces))]
         return [replace(whole, id=id, text=text) for id, text in zip(ids, pieces, strict=True)]
 
+    def _covers(self, id: str, turns: Iterable[Turn]) -> bool:
+        """Whether this entry exists, and was written from all of these turns."""
+        return id in self._entries and {turn.id for turn in turns} <= set(self._entries[id].sources)
+
+    def _rewrite(self, written: Sequence[Entry]) -> None:
+        """Store what a model wrote, in place of any entries with the same ids."""
+        with self._writing():
+            # Another process may have erased a source while the model was writing.
+            written = [entry for entry in written if self._store.holds(entry.sources)]
+            self._replace([self._entries[entry.id] for entry in written if entry.id in self._entries], written)
+
     def _replace(self, dropped: Sequence[Entry], added: Sequence[Entry]) -> None:
         vectors = self.encoder.encode([entry.text for entry in added])
         self._store.drop_entries(self._scope, [entry.id for entry in dropped])

@@ -5,18 +5,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from memlib.errors import MemlibError
+from memlib.models.checkpoints import fingerprint
 from memlib.models.language import LanguageModel, load_network
+from memlib.models.loading import fetching
 from memlib.models.replies import Prompt
 from memlib.models.training import Schedule, train
+from memlib.paths import cache_folder
 from memlib.progress import progress
 
 IGNORED = -100
@@ -94,9 +98,29 @@ def tune_adapter(
     network = with_lora(model.name, seed=schedule.seed)
     batches, checks = batches_of(model, examples), batches_of(model, held_out)
     curve = train(network, batches, reply_loss, schedule, held_out=checks, resume_in=resume_in)
-    network.to(torch.bfloat16).save_pretrained(folder, save_embedding_layers=False)
-    (folder / "README.md").unlink(missing_ok=True)  # peft's empty model card
+    save_adapter(network.to(torch.bfloat16), folder)
     return curve
+
+
+def save_adapter(network: Any, folder: Path) -> None:
+    network.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink(missing_ok=True)  # peft's empty model card
+
+
+def merged(model: LanguageModel, adapter: Path) -> LanguageModel:
+    """A model with the adapter folded into its weights, so that other adapters can go on top. It lives in the cache."""
+    folder = cache_folder() / "merged" / f"{fingerprint(model.name)}-{fingerprint(adapter)}"
+    if not folder.exists():
+        network = load_network(model.name)
+        with fetching(str(adapter)):
+            network = PeftModel.from_pretrained(network, adapter).merge_and_unload()
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder.parent) as unfinished:
+            for part in (network, model.tokenizer):
+                part.save_pretrained(Path(unfinished, "model"))
+            if not folder.exists():  # another process may have been first
+                Path(unfinished, "model").rename(folder)
+    return LanguageModel(str(folder), cache=model.is_cached)
 
 
 def reply_surprise(model: LanguageModel, examples: Sequence[Example], adapter: Path | None = None) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 import functools
 import re
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -28,6 +29,8 @@ BATCH_TOKENS = 12_000
 # Answers are short, so reading is the cost, and that is fastest while it fits in the processor's cache.
 ENCODER_DECODER_BATCH_TOKENS = 4_000
 
+_loaded: dict[tuple[str, str], tuple[Any, Lock]] = {}
+
 
 def load_network(name: str) -> Any:
     """A fresh copy of a model's weights, on the best device. Train this; the copy in `LanguageModel` is shared."""
@@ -44,10 +47,11 @@ def load_network(name: str) -> Any:
     return network
 
 
-@functools.cache
 def _shared_network(name: str, weights: str) -> tuple[Any, Lock]:
     """The weights' fingerprint is part of the key, so that weights retrained in the same folder are loaded again."""
-    return load_network(name), Lock()
+    if (name, weights) not in _loaded:
+        _loaded[name, weights] = load_network(name), Lock()
+    return _loaded[name, weights]
 
 
 class LanguageModel:
@@ -57,7 +61,7 @@ class LanguageModel:
     """
 
     def __init__(self, name: str = CHAT_MODEL, *, cache: bool = False) -> None:
-        self.name = str(name)
+        self.name, self.is_cached = str(name), cache
         self._cache = ReplyCache(cache_folder() / "replies.db") if cache else None
 
     @property
@@ -93,7 +97,10 @@ class LanguageModel:
         return self.tokenizer.encode(self._as_text(text), add_special_tokens=False)
 
     def generate(self, prompts: Sequence[Prompt | str], max_tokens: int = 64, **decoding: Any) -> list[Reply]:
-        """Greedy replies, in batches of like length. `decoding` goes to transformers' `generate`."""
+        """Replies, in batches of like length: greedy, or sampled if `seed=` is given.
+
+        The rest of `decoding` goes to transformers' `generate`.
+        """
         if isinstance(prompts, str | Prompt):
             raise MemlibError("generate takes a list of prompts: write [prompt].")
         asked = [Prompt(prompt) if isinstance(prompt, str) else prompt for prompt in prompts]
@@ -131,8 +138,10 @@ class LanguageModel:
     def _generate_batch(self, prompts: Sequence[Prompt], max_tokens: int, decoding: dict[str, Any]) -> list[Reply]:
         network, end = self.network, self.tokenizer.eos_token_id
         started = time.perf_counter()
-        settings = {"max_new_tokens": max_tokens, "do_sample": False, "pad_token_id": end} | decoding
-        with self._using(prompts[0].adapter):
+        settings = {"max_new_tokens": max_tokens, "do_sample": "seed" in decoding, "pad_token_id": end} | decoding
+        with self.using(prompts[0].adapter), torch.random.fork_rng([], enabled="seed" in decoding):
+            if "seed" in decoding:
+                torch.manual_seed(zlib.crc32(f"{settings.pop('seed')} {self.render(prompts[0])}".encode()))
             inputs = self._inputs(prompts)
             output = network.generate(**inputs, **settings)
         given = 1 if network.config.is_encoder_decoder else inputs["attention_mask"].shape[1] * ("input_ids" in inputs)
@@ -171,7 +180,7 @@ class LanguageModel:
         if not rows or not all(rows):
             raise MemlibError("Scoring needs at least one candidate, and none may be empty.")
         ids, mask = self._pad([torch.tensor(row) for row in rows], "right")
-        with self._using(prompt.adapter):
+        with self.using(prompt.adapter):
             if network.config.is_encoder_decoder:
                 read = network.get_encoder()(**self._inputs([prompt])).last_hidden_state
                 logits = network(encoder_outputs=(read.expand(len(rows), -1, -1),), labels=ids).logits
@@ -217,7 +226,7 @@ class LanguageModel:
         return padded.to(self.network.device), mask.to(self.network.device)
 
     @contextmanager
-    def _using(self, adapter: str | None) -> Iterator[None]:
+    def using(self, adapter: str | None) -> Iterator[None]:
         """Switch an adapter on for one call only, so that it never reaches another user's prompt."""
         network, lock = _shared_network(self.name, fingerprint(self.name))
         # A stream writes on its own thread, and the switch is shared by all who use these weights.
@@ -230,6 +239,13 @@ class LanguageModel:
             finally:
                 if adapter is not None:
                     network.disable_adapters()
+
+    def unload(self, adapter: str) -> None:
+        """Drop this adapter's weights from the shared model, if it holds them."""
+        if loaded := _loaded.get((self.name, fingerprint(self.name))):
+            with loaded[1]:
+                if fingerprint(adapter) in getattr(loaded[0], "peft_config", {}):
+                    _detach(loaded[0])
 
 
 def _attach(network: Any, adapter: str) -> None:

@@ -57,6 +57,8 @@ class Reader:
             recall = replace(recall, context="")
         elif recall.soft_prompt_for:
             recall = replace(recall, soft_prompt=None)
+        if recall.adapter_for not in (None, self.model.name):
+            recall = replace(recall, adapter=None)
         soft_tokens = 0 if recall.soft_prompt is None else len(recall.soft_prompt)
 
         def prompt_with(context: str) -> Prompt:

@@ -24,6 +24,7 @@ class Scale:
     frozen_model: str = SMALL_MODEL  # reads Pref-LSTM's soft tokens
     head_encoder: str = ENCODERS["en"]  # frozen under the paper's filter head
     filter_encoder: str = FILTER_ENCODER  # tuned, in our filter
+    ranker_model: str = SMALL_MODEL  # ranks replies, in PRIME
 
     @property
     def is_quick(self) -> bool:
@@ -40,6 +41,7 @@ SCALES = {
         GPU_MODEL,
         "mistralai/Mistral-7B-Instruct-v0.2",
         "google/bert_uncased_L-8_H-512_A-8",
+        ranker_model=GPU_MODEL,
     ),
 }
 

@@ -6,7 +6,7 @@ from html import escape
 import pytest
 from fakes import ScriptedModel, day, said, shipped_filter
 
-from memlib import Entry, MemlibError, MemoryBank, PrefLSTM, Recall
+from memlib import Entry, MemlibError, MemoryBank, PrefLSTM, Prime, Recall
 from memlib.evaluation import contract
 from memlib.evaluation.contract import CORE_CHECKS, STORE_CHECKS, ContractError, check_memory
 from memlib.memory import instant
@@ -17,7 +17,7 @@ from memlib.models.language import LanguageModel
 from memlib.models.reader import CUT_MARK, Reader
 
 
-@pytest.fixture(params=["recent", "dense", "memorybank", "memorybank_zh", "filtered_text", "preflstm"])
+@pytest.fixture(params=["recent", "dense", "memorybank", "memorybank_zh", "filtered_text", "preflstm", "prime"])
 def method(request, tiny_causal):
     return {
         "recent": Recent,
@@ -28,6 +28,7 @@ def method(request, tiny_causal):
         # The contract's facts are no preferences, so here the filter passes every turn.
         "filtered_text": partial(FilteredText, filter=shipped_filter(), threshold=0),
         "preflstm": partial(PrefLSTM, filter=shipped_filter(), threshold=0, abstain=False),
+        "prime": partial(Prime, model=ScriptedModel(tiny_causal)),
     }[request.param]
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from memlib.errors import MemlibError
 from memlib.memory import Entry, Recall, Turn, instant, one_line
+from memlib.methods.condensing import LEAST_BYTES_TO_DESCRIBE, Task
 from memlib.methods.memorybank.dates import named_days
 from memlib.methods.memorybank.forgetting import Forgetting, Trace
-from memlib.methods.memorybank.summaries import ModelWriter, QuotingWriter, Task
+from memlib.methods.memorybank.summaries import ModelWriter, QuotingWriter
 from memlib.methods.stored import StoredMemory, first
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
@@ -22,8 +23,6 @@ HEADINGS = {
     "en": {"portrait": "Portrait: ", "global_summary": "Past events: ", "memories": "Memories:"},
     "zh": {"portrait": "用户画像：", "global_summary": "过往事件：", "memories": "相关记忆："},
 }
-# Given only "ok thanks", a model invents a person, or borrows the assistant's tastes.
-LEAST_BYTES_TO_DESCRIBE = 12
 TASKS_PER_SAVE = 96
 
 Job = tuple[str, Task, Sequence[Turn]]  # an entry's id, how to write it, and its sources
@@ -147,8 +146,7 @@ class MemoryBank(StoredMemory):
             yield f"{kind}:{name}", task, [turns[id] for part in parts for id in part.sources]
 
     def _write(self, jobs: list[Job]) -> None:
-        covered = {id: set(self._entries[id].sources) for id, _, _ in jobs if id in self._entries}
-        due = [job for job in jobs if not covered.get(job[0], set()).issuperset(turn.id for turn in job[2])]
+        due = [job for job in jobs if not self._covers(job[0], job[2])]
         for start in range(0, len(due), TASKS_PER_SAVE):
             batch = due[start : start + TASKS_PER_SAVE]
             texts = self.writer.write([task for _, task, _ in batch])
@@ -158,11 +156,7 @@ class MemoryBank(StoredMemory):
                 if text
             ]
             self.format_failures += len(batch) - len(written)
-            with self._writing():
-                # Another process may have erased a source while the model was writing.
-                kept = {turn.id for day in self._days.values() for turn in day}
-                written = [entry for entry in written if kept.issuperset(entry.sources)]
-                self._replace([self._entries[entry.id] for entry in written if entry.id in self._entries], written)
+            self._rewrite(written)
 
     def _load(self) -> None:
         self._overviews: dict[str, Entry] = {}

@@ -1,10 +1,8 @@
 """Writing MemoryBank's summaries, notes and portraits."""
 
-import re
-import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
+from memlib.methods.condensing import LINE_CHARACTERS, Condenser, Task
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.replies import Prompt
@@ -27,32 +25,14 @@ INSTRUCTIONS = {
         "summary_opening": "他们谈到了",
     },
 }
-PROMPT_TOKENS = 1500
-REPLY_TOKENS = 72
-LINE_CHARACTERS = 400
 
 
-@dataclass(frozen=True)
-class Task:
-    """Lines to condense into an entry of this kind. `name` is whom a note or a portrait is about."""
-
-    kind: str
-    lines: tuple[str, ...]
-    name: str = ""
-
-
-def whole_sentences(text: str) -> str:
-    """The text up to the end of its last sentence."""
-    match = re.match(r".*(?:[.!?](?=\s|$)|[。！？])", text, re.DOTALL)
-    return match[0] if match else ""
-
-
-class ModelWriter:
-    """As in the paper: a language model writes. What is too long for one prompt is condensed in rounds."""
+class ModelWriter(Condenser):
+    """As in the paper: a language model writes."""
 
     def __init__(self, model: LanguageModel, language: str = "en") -> None:
-        self.model, self.name, self._wording = model, model.name, INSTRUCTIONS[language]
-        self.lost_parts = 0  # parts of long tasks that are missing from a text that was written
+        super().__init__(model)
+        self._wording = INSTRUCTIONS[language]
 
     def prompt(self, task: Task) -> Prompt:
         text, instruction = "\n".join(task.lines), self._wording[task.kind].format(name=task.name)
@@ -60,36 +40,6 @@ class ModelWriter:
             return Prompt(f"{text}\n\n{instruction}", opening=self._wording["opening"].format(name=task.name))
         # Left to open its own reply, a small model often carries the conversation on.
         return Prompt(text, system=instruction, opening=self._wording["summary_opening"])
-
-    def write(self, tasks: Sequence[Task]) -> list[str]:
-        """One text a task, or "" where the model did not finish a sentence."""
-        if not tasks:
-            return []
-        parts = [[self.prompt(part) for part in self._split(task)] for task in tasks]
-        replies = iter(self.model.generate([prompt for prompts in parts for prompt in prompts], REPLY_TOKENS))
-        texts = []
-        for prompts in parts:
-            written = [(prompt, next(replies)) for prompt in prompts]
-            whole = [
-                (prompt, reply.text if reply.finished else whole_sentences(reply.text)) for prompt, reply in written
-            ]
-            texts.append(tuple(text for prompt, text in whole if text.strip(" .") not in ("", prompt.opening)))
-            self.lost_parts += len(prompts) - len(texts[-1]) if texts[-1] else 0
-        longer = [replace(task, lines=lines) for task, lines in zip(tasks, texts, strict=True) if len(lines) > 1]
-        merged = iter(self.write(longer))
-        return [next(merged) if len(lines) > 1 else "".join(lines) for lines in texts]
-
-    def _split(self, task: Task) -> list[Task]:
-        parts: list[list[str]] = [[]]
-        room = PROMPT_TOKENS
-        for line in (piece for whole in task.lines for piece in textwrap.wrap(whole, 2 * LINE_CHARACTERS)):
-            tokens = len(self.model.text_ids(line))
-            if tokens > room and parts[-1]:
-                parts.append([])
-                room = PROMPT_TOKENS
-            parts[-1].append(line)
-            room -= tokens
-        return [replace(task, lines=tuple(lines)) for lines in parts]
 
 
 class QuotingWriter:

@@ -1,0 +1,94 @@
+"""What lessons 30 to 32 share: for each source of data, its people, its shared model and their adapters."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from memlib.datasets.engagements.forum import simulate_forum
+from memlib.datasets.engagements.movielens import load_movielens
+from memlib.datasets.engagements.records import Person
+from memlib.evaluation.ranking import rank_people
+from memlib.lessons.lesson import Lesson
+from memlib.methods.prime.briefing import STEP_BY_STEP, Briefing
+from memlib.methods.prime.drills import make_drills
+from memlib.methods.prime.episodic import episodes_of
+from memlib.methods.prime.ranker import Knowledge, Ranker
+from memlib.methods.prime.semantic import Case, tune_personal
+from memlib.methods.prime.shared import SHIPPED_RANKER, tune_shared
+from memlib.models.adapters import merged
+from memlib.models.training import Schedule
+from memlib.paths import cache_folder
+
+
+class Study:
+    """The simulated forum."""
+
+    name, data, metric = "prime_forum", "40 simulated test posters", "hit_at_1"
+    k = 4  # episodes recalled
+    shared_steps, personal_steps = 1800, 60
+    rates = {"ntp": 1e-3, "cig": 1e-3, "tft": 1e-3, "dpo": 1e-3, "simpo": 1e-3}  # chosen on the development split
+
+    def __init__(self, lesson: Lesson) -> None:
+        self.lesson, self.model = lesson, lesson.model(lesson.scale.ranker_model)
+        self.everyone = self.load("test")
+        self.people = self.everyone[: lesson.size(quick=1, full=None)]  # those who are scored now
+
+    def load(self, split: str) -> Sequence[Person]:
+        if split == "train":
+            return simulate_forum(self.lesson.size(quick=60, full=self.shared_steps), split, later=1)
+        return simulate_forum(40, split) if split == "test" else simulate_forum(16, split, later=1)
+
+    @cached_property
+    def taught(self) -> tuple[Path, pd.DataFrame]:
+        """Train the shared adapter on other people: its folder, and its learning curve."""
+        lesson, others = self.lesson, self.load("train")
+        checks, folder = self.load("dev")[: lesson.size(quick=2, full=16)], lesson.folder(self.name)
+        samples = others[: lesson.size(quick=2, full=48)]
+        briefings = [Briefing((), tuple(episodes_of(one.history)[-2:]), one.later[0].post) for one in samples]
+        drills = make_drills([*others, *checks], Ranker(self.model, lesson.arms.encoder).think(briefings, STEP_BY_STEP))
+        schedule = Schedule(lesson.size(quick=6, full=self.shared_steps), check_every=100)
+        training, held_out = drills[: -len(checks)], drills[-len(checks) :]
+        return folder, tune_shared(
+            self.model, training, folder, schedule, held_out=held_out, resume_in=lesson.resume_in
+        )
+
+    @cached_property
+    def ranker(self) -> Ranker:
+        shared = SHIPPED_RANKER if self.name == Study.name and self.lesson.origin == "Recorded" else self.taught[0]
+        return Ranker(merged(self.model, shared), self.lesson.arms.encoder)
+
+    def episodic(self, person: Person, recall: str = "recent") -> Knowledge:
+        return Knowledge(episodes_of(person.history), recall, self.k)
+
+    def adapter(self, person: Person, objective: str = "tft", seed: int = 0, thoughts: Sequence[Case] = ()) -> str:
+        """The folder of this person's adapter. It is trained once for each model, history and setting."""
+        schedule = Schedule(self.personal_steps, self.rates[objective], seed)
+        key = joblib.hash(repr((self.ranker.model.name, person.history, objective, schedule, thoughts)))
+        folder = cache_folder() / "adapters" / key
+        if not (folder / "adapter_config.json").exists():  # peft writes this file last
+            tune_personal(self.ranker, person.history, objective, folder, schedule, thoughts)
+        return str(folder)
+
+    def measure(self, method: str, knowledge_of: Callable[[Person], Knowledge], seed: int = 0) -> pd.DataFrame:
+        def scorer(person: Person) -> list[np.ndarray]:
+            return [scores for _, scores in self.ranker.rank(knowledge_of(person), person.later)]
+
+        return rank_people(method, self.people, scorer, seed)
+
+    def settle(self, parts: Sequence[pd.DataFrame], **tolerances: float) -> pd.DataFrame:
+        return self.lesson.settle(self.name, pd.concat(parts), self.data, **tolerances)
+
+
+class FilmStudy(Study):
+    """MovieLens. Its shared model learns from public data, so it is not shipped, and is trained here."""
+
+    name, data, metric = "prime_movielens", "100 test users of MovieLens", "auc"
+    k = 8
+    shared_steps = 1500
+
+    def load(self, split: str) -> Sequence[Person]:
+        return load_movielens(split)[: 8 if split == "dev" else None]

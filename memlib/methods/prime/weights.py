@@ -1,0 +1,75 @@
+"""A user's adapter, kept in the store so that it is erased with the turns that it learned from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from memlib.memory import Entry, Turn, instant
+from memlib.methods.prime.briefing import cut
+from memlib.models.adapters import Example
+from memlib.models.language import LanguageModel
+from memlib.models.last_block import TEXTS_A_BATCH, tune_on_text
+from memlib.models.replies import Prompt
+from memlib.models.training import Schedule
+from memlib.store import Store
+
+FILES = ("adapter_model.safetensors", "adapter_config.json")
+LATEST_TURNS = 96
+EPOCHS, LEARNING_RATE = 3, 1e-3
+QUOTING = Prompt("What has the user said before?", opening="The user said:")
+
+
+def chat_examples(turns: Sequence[Turn]) -> list[Example]:
+    """As quotations, so that the assistant does not learn to say them as its own."""
+    return [Example(QUOTING, f' "{cut(turn.text)}"') for turn in turns]
+
+
+class StoredAdapter:
+    """peft loads from a folder, so the weights are unpacked into a private, temporary one while they are in use."""
+
+    def __init__(self, store: Store, model: LanguageModel) -> None:
+        self._store, self._model, self._scope = store, model, f"prime adapter {model.name}"
+        self._folder: TemporaryDirectory[str] | None = None
+        self._files: dict[str, bytes] = {}
+        self.entry: Entry | None = None
+
+    def load(self) -> None:
+        held = self._store.blobs(self._scope)
+        files = {entry.id: blob for entry, blob in held}
+        if files != self._files and self._folder:
+            self._model.unload(self._folder.name)
+            self._folder.cleanup()
+            self._folder = None
+        self._files, self.entry = files, held[0][0] if held else None
+
+    def folder(self) -> str:
+        if self._folder is None:
+            self._folder = TemporaryDirectory(prefix="memlib-adapter-")
+            for name in FILES:
+                Path(self._folder.name, name).write_bytes(self._files[name])
+        return self._folder.name
+
+    def learn(self, turns: Sequence[Turn]) -> None:
+        """Train afresh on the latest of these turns, if any is new to the adapter."""
+        turns = [turn for turn in turns if turn.text.strip()][-LATEST_TURNS:]
+        if not turns or self._has_passed(turns):
+            return
+        entry = Entry.from_turns(turns, "adapter", f"LoRA weights, trained on {len(turns)} of the user's turns")
+        schedule = Schedule(EPOCHS * -(-len(turns) // TEXTS_A_BATCH), LEARNING_RATE)
+        with TemporaryDirectory(prefix="memlib-adapter-") as folder:
+            tune_on_text(self._model, chat_examples(turns), Path(folder), schedule)
+            files = [(replace(entry, id=name), Path(folder, name).read_bytes()) for name in FILES]
+        with self._store.transaction():
+            if self._store.holds(entry.sources):  # another process may have erased one meanwhile
+                self._store.drop_entries(self._scope, FILES)
+                self._store.put_blobs(self._scope, files)
+        self.load()
+
+    def _has_passed(self, turns: Sequence[Turn]) -> bool:
+        """An adapter from later than all of these turns is not rolled back."""
+        if self.entry is None:
+            return False
+        return instant(self.entry.time) > instant(turns[-1].time) or {turn.id for turn in turns} <= {
+            *self.entry.sources
+        }
