@@ -82,7 +82,7 @@ class RankingWidget(widgets.VBox):
         narrow = {"indent": False, "layout": {"width": "7em"}}
         self.adapter = widgets.Checkbox(True, description="Adapter", **narrow)
         self.profile = widgets.Checkbox(False, description="Profile", **narrow)
-        self.status, self.told = widgets.HTML(), widgets.HTML()
+        self.status, self.told = widgets.HTML(), widgets.HTML().add_class("memlib-told")
         self.picture = widgets.Image(format="png", layout=PICTURE)
         rows = [[self.poster, self.post, self.lender], [self.recall, self.thinking, self.adapter, self.profile]]
         for control in rows[0] + rows[1]:

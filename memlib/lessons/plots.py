@@ -1,6 +1,6 @@
 """Plots and tables of result rows. The lessons and the gallery share them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 from typing import Any
 
@@ -31,6 +31,11 @@ LABELS = {
 
 def _groups(rows: pd.DataFrame, column: str = "method") -> dict[str, pd.DataFrame]:
     return {str(name): group for name, group in rows.groupby(column, sort=False)}
+
+
+def pick(rows: pd.DataFrame, methods: Iterable[str]) -> pd.DataFrame:
+    """These methods' rows, in this order."""
+    return pd.concat(rows[rows["method"] == method] for method in methods)
 
 
 def _score(rows: pd.DataFrame, metric: str) -> Interval:
@@ -133,11 +138,11 @@ def learning_curve(curve: pd.DataFrame, title: str, source: str, unit: str = "na
     return figure
 
 
-def loss_curves(curves: pd.DataFrame, title: str, source: str) -> Figure:
+def loss_curves(curves: pd.DataFrame, title: str, source: str, window: int = 25) -> Figure:
     """Training loss, with a line for each method and seed."""
-    figure, [axes] = canvas(title, f"{source} · means of 25 steps", size=(9, 3.2))
+    figure, [axes] = canvas(title, f"{source} · means of {window} steps", size=(9, 3.2))
     for (method, seed), run in curves.groupby(["method", "seed"], sort=False):
-        smooth = run["loss"].rolling(25, min_periods=1).mean()
+        smooth = run["loss"].rolling(window, min_periods=1).mean()
         axes.plot(run["step"], smooth, color=colour_of(method), label=method if seed == 0 else None)
     axes.set(xlabel="Step", ylabel="Loss (nats)", ylim=(0, None))
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

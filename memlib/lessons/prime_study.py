@@ -12,13 +12,14 @@ from memlib.datasets.engagements.forum import simulate_forum
 from memlib.datasets.engagements.movielens import load_movielens
 from memlib.datasets.engagements.records import Person
 from memlib.evaluation.ranking import rank_people
+from memlib.evaluation.results import recorded
 from memlib.lessons.lesson import Lesson
 from memlib.methods.prime.briefing import STEP_BY_STEP, Briefing
 from memlib.methods.prime.drills import make_drills
 from memlib.methods.prime.episodic import episodes_of
-from memlib.methods.prime.ranker import Knowledge, Ranker
+from memlib.methods.prime.ranker import SHIPPED_RANKER, Knowledge, Ranker
 from memlib.methods.prime.semantic import Case, tune_personal
-from memlib.methods.prime.shared import SHIPPED_RANKER, tune_shared
+from memlib.methods.prime.shared import tune_shared
 from memlib.models.adapters import merged
 from memlib.models.training import Schedule
 from memlib.paths import cache_folder
@@ -27,10 +28,10 @@ from memlib.paths import cache_folder
 class Study:
     """The simulated forum."""
 
-    name, data, metric = "prime_forum", "40 simulated test posters", "hit_at_1"
-    k = 4  # episodes recalled
-    shared_steps, personal_steps = 1800, 60
-    rates = {"ntp": 1e-3, "cig": 1e-3, "tft": 1e-3, "dpo": 1e-3, "simpo": 1e-3}  # chosen on the development split
+    name, data = "prime_forum", "40 simulated test posters"
+    k, thought_posts, shared_steps = 4, 6, 1800  # episodes recalled; past posts thought about; drills
+    # Steps and learning rates, chosen on the development split.
+    training = {"ntp": (20, 1e-3), "cig": (20, 1e-3), "tft": (40, 1e-3), "dpo": (40, 1e-3), "simpo": (40, 1e-3)}
 
     def __init__(self, lesson: Lesson) -> None:
         self.lesson, self.model = lesson, lesson.model(lesson.scale.ranker_model)
@@ -64,31 +65,55 @@ class Study:
     def episodic(self, person: Person, recall: str = "recent") -> Knowledge:
         return Knowledge(episodes_of(person.history), recall, self.k)
 
+    def schedule(self, objective: str, seed: int = 0) -> Schedule:
+        return Schedule(*self.training[objective], seed)
+
     def adapter(self, person: Person, objective: str = "tft", seed: int = 0, thoughts: Sequence[Case] = ()) -> str:
         """The folder of this person's adapter. It is trained once for each model, history and setting."""
-        schedule = Schedule(self.personal_steps, self.rates[objective], seed)
+        schedule = self.schedule(objective, seed)
         key = joblib.hash(repr((self.ranker.model.name, person.history, objective, schedule, thoughts)))
         folder = cache_folder() / "adapters" / key
         if not (folder / "adapter_config.json").exists():  # peft writes this file last
             tune_personal(self.ranker, person.history, objective, folder, schedule, thoughts)
         return str(folder)
 
-    def measure(self, method: str, knowledge_of: Callable[[Person], Knowledge], seed: int = 0) -> pd.DataFrame:
-        def scorer(person: Person) -> list[np.ndarray]:
-            return [scores for _, scores in self.ranker.rank(knowledge_of(person), person.later)]
+    def measure(
+        self,
+        method: str,
+        knowledge_of: Callable[[Person], Knowledge],
+        seed: int = 0,
+        *,
+        people: Sequence[Person] = (),
+        ranker: Ranker | None = None,
+    ) -> pd.DataFrame:
+        """One row for each later engagement, with the `tokens` that the model reads before a reply."""
+        ranker, tokens = ranker or self.ranker, list[int]()
 
-        return rank_people(method, self.people, scorer, seed)
+        def scorer(person: Person) -> list[np.ndarray]:
+            ranked = ranker.rank(knowledge_of(person), person.later)
+            told = [briefing for (briefing, _), new in zip(ranked, person.later, strict=True) if new.is_rankable]
+            tokens.extend(len(self.model.prompt_ids(briefing.prompt(briefing.lead_in))) for briefing in told)
+            return [scores for _, scores in ranked]
+
+        return rank_people(method, people or self.people, scorer, seed).assign(tokens=tokens)
 
     def settle(self, parts: Sequence[pd.DataFrame], **tolerances: float) -> pd.DataFrame:
-        return self.lesson.settle(self.name, pd.concat(parts), self.data, **tolerances)
+        return self.lesson.settle(self.name, pd.concat(parts), self.data, (), **tolerances)
 
 
 class FilmStudy(Study):
     """MovieLens. Its shared model learns from public data, so it is not shipped, and is trained here."""
 
-    name, data, metric = "prime_movielens", "100 test users of MovieLens", "auc"
-    k = 8
-    shared_steps = 1500
+    name, data = "prime_movielens", "100 test users of MovieLens"
+    k, thought_posts, shared_steps = 8, 2, 1500
+    training = {"ntp": (20, 1e-3), "cig": (20, 1e-3), "tft": (20, 1e-3), "dpo": (20, 1e-3), "simpo": (20, 1e-3)}
 
     def load(self, split: str) -> Sequence[Person]:
         return load_movielens(split)[: 8 if split == "dev" else None]
+
+    @classmethod
+    def rows(cls, lesson: Lesson, public_data: bool) -> tuple[pd.DataFrame, str]:
+        """The rows to plot, and their caption. Without the data, they are the shipped records."""
+        if public_data and lesson.origin == "Live":
+            return recorded(cls.name, lesson.results), "Live · MovieLens"
+        return recorded(cls.name), "Recorded · MovieLens"

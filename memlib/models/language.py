@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
+from os.path import commonprefix
 from threading import Event, Lock
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, TextIteratorStreamer
 
@@ -142,7 +144,7 @@ class LanguageModel:
         with self.using(prompts[0].adapter), torch.random.fork_rng([], enabled="seed" in decoding):
             if "seed" in decoding:
                 torch.manual_seed(zlib.crc32(f"{settings.pop('seed')} {self.render(prompts[0])}".encode()))
-            inputs = self._inputs(prompts)
+            inputs = self._after_shared_start(prompts) or self._inputs(prompts)
             output = network.generate(**inputs, **settings)
         given = 1 if network.config.is_encoder_decoder else inputs["attention_mask"].shape[1] * ("input_ids" in inputs)
         seconds = (time.perf_counter() - started) / len(prompts)
@@ -219,6 +221,25 @@ class LanguageModel:
             ]
         padded, mask = self._pad(rows, "right" if self.network.config.is_encoder_decoder else "left")
         return {"inputs_embeds" if has_soft_prompts else "input_ids": padded, "attention_mask": mask}
+
+    def _after_shared_start(self, prompts: Sequence[Prompt]) -> dict[str, Any] | None:
+        """Where a batch's prompts are mostly the same, their start is read once, and the padding goes after it."""
+        if (
+            len(prompts) < 2
+            or self.network.config.is_encoder_decoder
+            or any(p.soft_prompt is not None for p in prompts)
+        ):
+            return None
+        rows = [self.prompt_ids(prompt) for prompt in prompts]
+        shared = commonprefix([row[:-1] for row in rows])
+        if 2 * len(shared) < max(map(len, rows)):
+            return None
+        ids, mask = self._pad([torch.tensor(row[len(shared) :]) for row in rows], "left")
+        start = ids.new_tensor([shared])
+        cache = self.network(start, logits_to_keep=1, use_cache=True).past_key_values
+        cache.batch_repeat_interleave(len(rows))
+        ids, mask = torch.cat([start.expand(len(rows), -1), ids], 1), pad(mask, (len(shared), 0), value=1)
+        return {"input_ids": ids, "attention_mask": mask, "cache": cache}
 
     def _pad(self, rows: list[torch.Tensor], side: str) -> tuple[torch.Tensor, torch.Tensor]:
         masks = [torch.ones(len(row), dtype=torch.long) for row in rows]

@@ -37,7 +37,7 @@ class LastBlock(nn.Module):
         for name, part in list(parts["mlp"].named_children()):
             setattr(parts["mlp"], name, getattr(part, "base_layer", part))  # without whoever's adapter was used last
         layers = nn.ModuleDict({self.number: parts})
-        self.model = nn.ModuleDict({"layers": layers, "norm": copy.deepcopy(decoder.norm)})
+        self.model: Any = nn.ModuleDict({"layers": layers, "norm": copy.deepcopy(decoder.norm)})
         self.float().requires_grad_(False)
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Times the workbook against the plain way to do each thing. Run it with: python tests/benchmarks/speed.py
+"""Times the workbook against the plain way to do each thing. Run it with: python tests/benchmarks/speed.py [PART]
 
 The plain way is transformers, peft and sentence-transformers in float32, one item at a time, on the same model.
 """
@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import faiss
 import pandas as pd
@@ -15,11 +17,13 @@ from peft import LoraConfig, get_peft_model
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-from memlib import MemoryBank, PrefLSTM, Turn
+from memlib import MemoryBank, PrefLSTM, Prime, Turn
+from memlib.datasets.engagements.forum import simulate_forum
 from memlib.datasets.preferences.utterances import varied_turns
 from memlib.datasets.simulated import START, simulate
 from memlib.datasets.supportive import load_supportive
 from memlib.lessons.filter_widget import draw_verdict
+from memlib.lessons.forum_widgets import DriftWidget, RankingWidget
 from memlib.lessons.look import png
 from memlib.lessons.time_travel import TimeTravel
 from memlib.methods.baselines import Dense
@@ -27,6 +31,11 @@ from memlib.methods.memorybank.companion import COMPANION
 from memlib.methods.memorybank.drills import dialogue_example
 from memlib.methods.memorybank.replay import replay
 from memlib.methods.preflstm.filter import SHIPPED_FILTER, Classifier, tokenize
+from memlib.methods.prime import Knowledge, Ranker
+from memlib.methods.prime.briefing import ANSWERS, Briefing, candidate
+from memlib.methods.prime.episodic import episodes_of
+from memlib.methods.prime.objectives import task_loss
+from memlib.methods.prime.semantic import tune_personal
 from memlib.models.adapters import batches_of, reply_loss, with_lora
 from memlib.models.checkpoints import load_weights
 from memlib.models.language import LanguageModel
@@ -116,6 +125,42 @@ def preferring():
     yield "Redraw the filter widget", seconds(lambda text: png(draw_verdict(memory.filter, text)), texts[:5]), None
 
 
+def personalising():
+    ranker, [person] = Ranker.load(), simulate_forum(1, "dev", seed=7)
+    plain = AutoModelForCausalLM.from_pretrained(ranker.model.name, dtype=torch.float32)
+    no, yes = (ranker.model.text_ids(word)[0] for word in ANSWERS)
+
+    def plain_scores(briefing, new):
+        rows = [ranker.model.prompt_ids(briefing.prompt(briefing.lead_in + candidate(one))) for one in new.replies]
+        logits = torch.stack([plain(torch.tensor([row]), logits_to_keep=1).logits[0, 0] for row in rows])
+        return logits[:, yes] - logits[:, no]
+
+    for recall, posts in {"recent": person.later, "complete": person.later[:2]}.items():
+        knowledge = Knowledge(episodes_of(person.history), recall)
+        with torch.no_grad():
+            theirs = seconds(lambda new, known=knowledge: plain_scores(ranker.brief(known, new), new), posts[:1])
+        ours = seconds(lambda new, known=knowledge: ranker.rank(known, [new]), posts)
+        yield f"Rank ten replies after {recall} episodes", ours, theirs
+
+    plain = get_peft_model(plain, LoraConfig(r=8, target_modules="all-linear"))
+    an_epoch = len(person.history) * seconds(
+        lambda past: task_loss(plain_scores(Briefing(post=past.post), past), torch.tensor(past.liked)).backward(),
+        person.history[:3],
+    )
+    with TemporaryDirectory() as folder:
+        ours = seconds(lambda _: tune_personal(ranker, person.history, "tft", Path(folder), Schedule(40)))
+        yield "A personal adapter (ours ten epochs, plain one through all layers)", ours, an_epoch
+        widget = RankingWidget(ranker, [person], lambda _: Knowledge(knowledge.episodes, adapter=folder))
+        yield "Redraw the ranking widget", seconds(lambda post: widget.post.set_trait("value", post), [4, 5, 6]), None
+    slider = DriftWidget(ranker.encoder).drift
+    yield "Move the drift slider", seconds(lambda drift: slider.set_trait("value", drift), [0.03, 0.1, 0.3]), None
+    for count in (6, 96):
+        memory = Prime(profile=False)
+        memory.observe([turn for turn in USER.turns + USERS[1].turns if turn.role == "user"][:count])
+        memory.model.generate(["Hello"], 1)
+        yield f"Prime: train on {count} turns", seconds(lambda _, one=memory: one.consolidate(now=NOW)), None
+
+
 def waiting():
     for days in (60, 365):
         bank = MemoryBank()
@@ -134,7 +179,8 @@ def waiting():
 
 
 if __name__ == "__main__":
-    rows = [row for part in (answering, chatting, searching, preferring, waiting) for row in part()]
+    parts = (answering, chatting, searching, preferring, personalising, waiting)
+    rows = [row for part in parts if part.__name__ in sys.argv or len(sys.argv) == 1 for row in part()]
     table = pd.DataFrame(rows, columns=["work", "memlib (s)", "plain (s)"]).set_index("work")
     print(
         describe_hardware(), table.assign(ratio=table["plain (s)"] / table["memlib (s)"]).round(3).to_string(), sep="\n"

@@ -30,6 +30,16 @@ chat = Chat(memory, Reader(memory.model, ADVICE))
 display(FilterWidget(memory.filter, "Hello."), GateWidget(GatedVector(8), memory.encoder, ["I love tea."]))
 SlotsWidget(chat, Reader(memory.model, CHOICE), ["jazz", "techno"], date(2024, 5, 2))
 """
+FORUM = """
+from memlib.datasets.engagements.forum import simulate_forum
+from memlib.lessons.forum_widgets import DriftWidget, RankingWidget
+from memlib.methods.prime import Knowledge, Ranker
+from memlib.methods.prime.episodic import episodes_of
+
+ranker = Ranker.load()
+display(DriftWidget(ranker.encoder))
+RankingWidget(ranker, simulate_forum(2), lambda one: Knowledge(episodes_of(one.history), profile=(f"Is {one.id}.",)))
+"""
 
 
 def notebook_of(code, folder):
@@ -103,3 +113,21 @@ def test_the_preference_widgets(run_in_lab, tmp_path):
     expect(page.locator(".memlib-transcript")).to_contain_text("I suggest techno")
     expect(page.locator(".memlib-prompt")).to_contain_text("[18 soft tokens]")
     page.locator(".widget-image").last.scroll_into_view_if_needed()
+
+
+def test_the_forum_widgets(run_in_lab, tmp_path):
+    page = run_in_lab(notebook_of(FORUM, tmp_path))
+    told, drift = page.locator(".memlib-told"), page.locator(".widget-image").first
+    expect(told).to_contain_text("Thinking: the post is about")
+
+    page.get_by_label("Memory of").select_option(label="test-1")
+    page.get_by_label("Profile").check()
+    expect(told).to_contain_text("Is test-1.")
+    page.get_by_label("Profile").uncheck()
+    page.get_by_label("Episodes").last.select_option(label="off")
+    expect(told).to_contain_text("No history.")
+
+    before = drift.get_attribute("src")
+    page.locator(".noUi-handle").first.press("ArrowRight")
+    expect(drift).not_to_have_attribute("src", before)
+    told.scroll_into_view_if_needed()

@@ -27,6 +27,12 @@ TYPICAL_ERRORS = {
     "padding_share": lambda lengths, width: 1 - sum(lengths) / (width * len(lengths)),
     "open_slots": lambda things: [things.index(thing) for thing in dict.fromkeys(things)],
     "slot_to_read": lambda logits, no_slot: logits.index(max(logits)) if max(logits) > no_slot else -1,
+    "reciprocal_rank": lambda scores, winner: 1 / (winner + 1),
+    "split_by_time": lambda times, later: (list(range(len(times)))[:-later], list(range(len(times)))[-later:]),
+    "dpo": lambda winner, loser, winner_before, loser_before: math.log(1 + math.exp(loser - winner)),
+    "summaries_needed": lambda episodes, first, later: episodes // first,
+    "thoughts_to_keep": lambda traces, winner: [z for z, scores in traces if scores.index(max(scores)) == winner],
+    "gain_lost": lambda none, own, swapped: min(1, (own - swapped) / (own - none)),
 }
 
 

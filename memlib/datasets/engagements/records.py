@@ -39,6 +39,11 @@ class Person:
     history: tuple[Engagement, ...]
     later: tuple[Engagement, ...]
 
+    @property
+    def can_teach(self) -> bool:
+        """Whether the history holds a choice for an adapter to learn from."""
+        return any(past.is_rankable for past in self.history)
+
 
 def check_split(split: str) -> None:
     if split not in SPLITS:

@@ -45,7 +45,7 @@ def logistic_on_text(person: Person, encoder: Encoder, strength: float = 10.0) -
     return _logistic(person, lambda one: encoder.encode(one.replies), strength)
 
 
-def logistic_on_tags(person: Person, strength: float = 0.1) -> Scores:
+def logistic_on_tags(person: Person, strength: float = 0.03) -> Scores:
     """The same on what each reply really is: its kind and value, or a film's genres and year."""
 
     def facts(one: Engagement) -> list[dict[str, float]]:

@@ -1,8 +1,8 @@
 """What the ranking model is told about a person, and in what words."""
 
-import textwrap
 from dataclasses import dataclass, replace
 
+from memlib.memory import one_line
 from memlib.methods.prime.episodic import Episode
 from memlib.models.replies import Prompt
 
@@ -14,9 +14,8 @@ LONGEST_TEXT = 400  # characters of a post or a reply
 
 def cut(text: str) -> str:
     """On one line, so that a text cannot pose as a verdict of its own."""
-    return "".join(
-        textwrap.wrap(" ".join(text[: 4 * LONGEST_TEXT].split()), LONGEST_TEXT, max_lines=1, placeholder=" …")
-    )
+    line = one_line(text)
+    return line if len(line) <= LONGEST_TEXT else f"{line[:LONGEST_TEXT]}…"
 
 
 def candidate(reply: str) -> str:

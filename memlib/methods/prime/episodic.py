@@ -1,6 +1,6 @@
 """Episodic memory: past engagements, word for word, and three ways to choose among them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -44,7 +44,7 @@ def tally(episodes: Sequence[Episode]) -> dict[str, float]:
     """Votes for each tag, most first. Where there are dislikes, a vote is measured from the person's average."""
     liked = [episode.liked for episode in episodes]
     usual = 0 if all(liked) else sum(liked) / len(liked)
-    votes: dict[str, float] = Counter()
+    votes: dict[str, float] = defaultdict(float)
     for episode in episodes:
         for tag in episode.tags:
             votes[tag] += episode.liked - usual

@@ -12,14 +12,17 @@ from transformers import DynamicCache
 from memlib.datasets.engagements.records import Engagement
 from memlib.methods.prime.briefing import ANSWERS, Briefing, candidate
 from memlib.methods.prime.episodic import Episode, recall_episodes
+from memlib.models.adapters import merged
 from memlib.models.branches import Branch
 from memlib.models.checkpoints import fingerprint
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.last_block import LastBlock, entering_states, passes_of
 from memlib.models.replies import OutputCache, Prompt
-from memlib.paths import cache_folder
+from memlib.models.scales import SMALL_MODEL
+from memlib.paths import CHECKPOINTS, cache_folder
 
+SHIPPED_RANKER = CHECKPOINTS / "prime_ranker"
 LINE_TOKENS = 22
 
 
@@ -33,6 +36,7 @@ class Knowledge:
     profile: tuple[str, ...] = ()
     adapter: str | None = None
     thinking: str = ""  # the words with which a thought opens
+    adapter_ranks: bool = True  # if not, the adapter only writes the thought
 
 
 class Ranker:
@@ -46,13 +50,20 @@ class Ranker:
         self._prompt: list[int] = []
         self._keys_and_values = DynamicCache()
 
+    @classmethod
+    def load(cls) -> "Ranker":
+        """The shipped model, which learned the format on the simulated forum."""
+        return cls(merged(LanguageModel(SMALL_MODEL), SHIPPED_RANKER))
+
     def rank(self, knowledge: Knowledge, engagements: Sequence[Engagement]) -> list[tuple[Briefing, np.ndarray]]:
         """For each engagement, what the model was told or thought, and its replies' scores."""
         briefings = [self.brief(knowledge, new) for new in engagements]
         if knowledge.thinking:
             thoughts = self.think(briefings, knowledge.thinking, knowledge.adapter)
             briefings = [one.with_thought(thought) for one, thought in zip(briefings, thoughts, strict=True)]
-        block = self.block.with_adapter(knowledge.adapter) if knowledge.adapter else self.block
+        block = (
+            self.block.with_adapter(knowledge.adapter) if knowledge.adapter and knowledge.adapter_ranks else self.block
+        )
         return [
             (briefing, self.scores(briefing, new.replies, block))
             for briefing, new in zip(briefings, engagements, strict=True)

@@ -14,9 +14,7 @@ from memlib.models.adapters import save_adapter, with_lora
 from memlib.models.branches import Branch, read_branches
 from memlib.models.language import LanguageModel
 from memlib.models.training import Schedule, train
-from memlib.paths import CHECKPOINTS
 
-SHIPPED_RANKER = CHECKPOINTS / "prime_ranker"
 TAGGING = 3.0  # the tag loss is a mean over many easy negatives
 
 

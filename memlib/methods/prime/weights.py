@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from weakref import WeakSet
 
 from memlib.memory import Entry, Turn, instant
 from memlib.methods.prime.briefing import cut
@@ -25,30 +26,43 @@ def chat_examples(turns: Sequence[Turn]) -> list[Example]:
     return [Example(QUOTING, f' "{cut(turn.text)}"') for turn in turns]
 
 
-class StoredAdapter:
-    """peft loads from a folder, so the weights are unpacked into a private, temporary one while they are in use."""
+class _Folder(str):
+    """peft loads from a folder. This one is private and temporary, and lasts as long as any recall names it."""
 
+    directory: TemporaryDirectory[str]
+    sources: tuple[str, ...]
+
+
+class StoredAdapter:
     def __init__(self, store: Store, model: LanguageModel) -> None:
         self._store, self._model, self._scope = store, model, f"prime adapter {model.name}"
-        self._folder: TemporaryDirectory[str] | None = None
+        self._folder: _Folder | None = None
+        self._unpacked: WeakSet[_Folder] = WeakSet()
         self._files: dict[str, bytes] = {}
         self.entry: Entry | None = None
 
     def load(self) -> None:
         held = self._store.blobs(self._scope)
         files = {entry.id: blob for entry, blob in held}
-        if files != self._files and self._folder:
-            self._model.unload(self._folder.name)
-            self._folder.cleanup()
+        for folder in list(self._unpacked):
+            if not self._store.holds(folder.sources):
+                self._model.unload(folder)
+                folder.directory.cleanup()
+        if files != self._files:
+            if self._folder:
+                self._model.unload(self._folder)
             self._folder = None
         self._files, self.entry = files, held[0][0] if held else None
 
-    def folder(self) -> str:
-        if self._folder is None:
-            self._folder = TemporaryDirectory(prefix="memlib-adapter-")
+    def folder(self) -> str | None:
+        if self.entry and self._folder is None:
+            directory = TemporaryDirectory(prefix="memlib-adapter-")
             for name in FILES:
-                Path(self._folder.name, name).write_bytes(self._files[name])
-        return self._folder.name
+                Path(directory.name, name).write_bytes(self._files[name])
+            self._folder = _Folder(directory.name)
+            self._folder.directory, self._folder.sources = directory, self.entry.sources
+            self._unpacked.add(self._folder)
+        return self._folder
 
     def learn(self, turns: Sequence[Turn]) -> None:
         """Train afresh on the latest of these turns, if any is new to the adapter."""
