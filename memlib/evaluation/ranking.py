@@ -51,6 +51,9 @@ def findings(rows: pd.DataFrame, metric: str, claims: dict[str, tuple[str, str]]
     """Each claim names the method that should win and the one that should lose. Its interval decides."""
     table = {}
     for claim, (better, worse) in claims.items():
+        if not {better, worse} <= set(rows["method"]):
+            table[claim] = {"difference": "–", "verdict": "not measured"}
+            continue
         gap = paired_difference(rows, metric, better, worse)
         verdict = "held" if gap.low > 0 else "not held" if gap.high < 0 else "undecided"
         table[claim] = {"difference": str(gap), "verdict": verdict}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import joblib
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from memlib.datasets.engagements.forum import simulate_forum
 from memlib.datasets.engagements.movielens import load_movielens
-from memlib.datasets.engagements.records import Person
+from memlib.datasets.engagements.records import Engagement, Person
 from memlib.evaluation.ranking import rank_people
 from memlib.evaluation.results import recorded
 from memlib.lessons.lesson import Lesson
@@ -21,8 +22,16 @@ from memlib.methods.prime.ranker import SHIPPED_RANKER, Knowledge, Ranker
 from memlib.methods.prime.semantic import Case, tune_personal
 from memlib.methods.prime.shared import tune_shared
 from memlib.models.adapters import merged
+from memlib.models.language import LanguageModel
 from memlib.models.training import Schedule
 from memlib.paths import cache_folder
+
+
+def _tuned(ranker: Ranker, history: Sequence[Engagement], objective: str, *settings: Any) -> Path:
+    folder = cache_folder() / "adapters" / joblib.hash(repr((ranker.model.name, history, objective, *settings)))
+    if not (folder / "adapter_config.json").exists():  # peft writes this file last
+        tune_personal(ranker, history, objective, folder, *settings)
+    return folder
 
 
 class Study:
@@ -30,8 +39,9 @@ class Study:
 
     name, data = "prime_forum", "40 simulated test posters"
     k, thought_posts, shared_steps = 4, 6, 1800  # episodes recalled; past posts thought about; drills
-    # Steps and learning rates, chosen on the development split.
-    training = {"ntp": (20, 1e-3), "cig": (20, 1e-3), "tft": (40, 1e-3), "dpo": (40, 1e-3), "simpo": (40, 1e-3)}
+    # Steps and learning rates, chosen on the development split. Thinking's weight is for the loss on a thought's text.
+    training = {"ntp": (15, 5e-3), "cig": (15, 1e-3), "tft": (40, 1e-3), "dpo": (40, 1e-3), "simpo": (40, 1e-3)}
+    training["thinking"], thought_weight = (40, 2.5e-3), 1.0
 
     def __init__(self, lesson: Lesson) -> None:
         self.lesson, self.model = lesson, lesson.model(lesson.scale.ranker_model)
@@ -59,8 +69,10 @@ class Study:
 
     @cached_property
     def ranker(self) -> Ranker:
-        shared = SHIPPED_RANKER if self.name == Study.name and self.lesson.origin == "Recorded" else self.taught[0]
-        return Ranker(merged(self.model, shared), self.lesson.arms.encoder)
+        return Ranker(self._shared_model(), self.lesson.arms.encoder)
+
+    def _shared_model(self) -> LanguageModel:
+        return merged(self.model, SHIPPED_RANKER if self.lesson.origin == "Recorded" else self.taught[0])
 
     def episodic(self, person: Person, recall: str = "recent") -> Knowledge:
         return Knowledge(episodes_of(person.history), recall, self.k)
@@ -68,14 +80,15 @@ class Study:
     def schedule(self, objective: str, seed: int = 0) -> Schedule:
         return Schedule(*self.training[objective], seed)
 
-    def adapter(self, person: Person, objective: str = "tft", seed: int = 0, thoughts: Sequence[Case] = ()) -> str:
-        """The folder of this person's adapter. It is trained once for each model, history and setting."""
-        schedule = self.schedule(objective, seed)
-        key = joblib.hash(repr((self.ranker.model.name, person.history, objective, schedule, thoughts)))
-        folder = cache_folder() / "adapters" / key
-        if not (folder / "adapter_config.json").exists():  # peft writes this file last
-            tune_personal(self.ranker, person.history, objective, folder, schedule, thoughts)
-        return str(folder)
+    def adapter(
+        self, person: Person, objective: str = "tft", seed: int = 0, thoughts: Sequence[Case] = ()
+    ) -> str | None:
+        """The folder of this person's adapter, trained once for each setting. None if there is nothing to learn."""
+        if not person.can_teach:
+            return None
+        schedule = self.schedule("thinking" if thoughts else objective, seed)
+        thinking = (thoughts, self.thought_weight) if thoughts else ((),)
+        return str(_tuned(self.ranker, person.history, objective, schedule, *thinking))
 
     def measure(
         self,
@@ -106,10 +119,19 @@ class FilmStudy(Study):
 
     name, data = "prime_movielens", "100 test users of MovieLens"
     k, thought_posts, shared_steps = 8, 2, 1500
-    training = {"ntp": (20, 1e-3), "cig": (20, 1e-3), "tft": (20, 1e-3), "dpo": (20, 1e-3), "simpo": (20, 1e-3)}
+    training = {"ntp": (15, 5e-3), "cig": (15, 1e-3), "tft": (20, 6e-4), "dpo": (20, 6e-4), "simpo": (20, 6e-4)}
+    training["thinking"], thought_weight = (20, 6e-4), 0.03
 
     def load(self, split: str) -> Sequence[Person]:
         return load_movielens(split)[: 8 if split == "dev" else None]
+
+    def _shared_model(self) -> LanguageModel:
+        """The drills show too few films for it to learn which go down well, so T-FT on all training users follows."""
+        drilled = Ranker(merged(self.model, self.taught[0]), self.lesson.arms.encoder)
+        ratings = [person.later[0] for person in self.load("train")[: self.lesson.size(quick=4, full=None)]]
+        return merged(
+            drilled.model, _tuned(drilled, ratings, "tft", Schedule(self.lesson.size(quick=4, full=1000)), ())
+        )
 
     @classmethod
     def rows(cls, lesson: Lesson, public_data: bool) -> tuple[pd.DataFrame, str]:

@@ -23,6 +23,8 @@ PASS_TOKENS = 400  # of branches in one pass: the mask's cost grows with the squ
 TEXTS_A_BATCH = 8
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 
+TextStates = tuple[torch.Tensor, torch.Tensor]  # the states (tokens, width) that predict a text, and its ids
+
 
 class LastBlock(nn.Module):
     """A float32 copy of the end of a decoder. Its parts keep their names, so its adapters fit the whole model too."""
@@ -81,8 +83,8 @@ def passes_of(lengths: Sequence[int]) -> list[list[int]]:
     return passes
 
 
-def text_states(model: LanguageModel, examples: Sequence[Example]) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """For each example, the states (tokens, width) that predict its reply, and the reply's ids."""
+def text_states(model: LanguageModel, examples: Sequence[Example]) -> list[TextStates]:
+    """For each example's reply. Whatever the prompts have in common is read once a pass."""
     texts = [(model.prompt_ids(one.prompt), model.text_ids(one.reply)[:REPLY_TOKENS]) for one in examples]
     shared = commonprefix([prompt[:-1] for prompt, _ in texts])
     rests = [Branch((prompt + reply)[len(shared) : -1], 0) for prompt, reply in texts]
@@ -97,7 +99,7 @@ def text_states(model: LanguageModel, examples: Sequence[Example]) -> list[tuple
     ]
 
 
-def next_token_loss(block: Any, batch: Sequence[tuple[torch.Tensor, torch.Tensor]], head: nn.Linear) -> torch.Tensor:
+def next_token_loss(block: Any, batch: Sequence[TextStates], head: nn.Linear) -> torch.Tensor:
     """The mean of −log p(token | all before it)."""
     states, ids = (torch.cat(parts) for parts in zip(*batch, strict=True))
     logits = block(states).to(head.weight.dtype) @ head.weight.detach().T

@@ -32,8 +32,8 @@ def test_findings_follow_the_intervals():
     people = simulate_forum(20, "dev")
     scorers = {"oracle": baselines.oracle, "random": baselines.at_random, "longest": baselines.longest}
     rows = pd.concat(rank_people(name, people, scorer) for name, scorer in scorers.items())
-    claims = {"a": ("oracle", "random"), "b": ("random", "oracle"), "c": ("longest", "random")}
-    assert findings(rows, "mrr", claims)["verdict"].tolist() == ["held", "not held", "undecided"]
+    claims = {"a": ("oracle", "random"), "b": ("random", "oracle"), "c": ("longest", "random"), "d": ("x", "random")}
+    assert findings(rows, "mrr", claims)["verdict"].tolist() == ["held", "not held", "undecided", "not measured"]
 
 
 def test_a_personal_regression_beats_popularity():

@@ -127,11 +127,11 @@ def test_traces_see_only_the_past_and_are_kept_by_their_outcome(ranker):
 
 
 def test_tuning_on_thoughts_makes_them_likelier(ranker, tmp_path):
-    briefing = Briefing(post=NEW.post, thought=f"{THINKING} they like tea.")
+    briefing = Briefing((), tuple(PAST[:2]), NEW.post, f"{THINKING} they like tea.")
     likelihoods = []
     for thoughts in ([], [(briefing, NEW)]):
         tune_personal(ranker, ANN.history, "tft", tmp_path, Schedule(20, 1e-2), thoughts)
-        likelihoods += ranker.model.score(briefing.prompt(briefing.task, str(tmp_path)), [briefing.thought])
+        likelihoods += ranker.model.score(Briefing().prompt(briefing.task, str(tmp_path)), [briefing.thought])
     assert likelihoods[1] > likelihoods[0] + 3
 
 

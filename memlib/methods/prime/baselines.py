@@ -40,19 +40,21 @@ def by_tally(person: Person, mode: str, k: int, encoder: Encoder) -> Scores:
     return [np.array([sum(votes.get(tag, 0) for tag in tags) for tags in new.tags]) for new, votes in tallies]
 
 
-def logistic_on_text(person: Person, encoder: Encoder, strength: float = 10.0) -> Scores:
+def logistic_on_text(person: Person, encoder: Encoder, strength: float = 3.0) -> Scores:
     """A logistic regression for this person alone, on the replies' embeddings. `strength` is scikit-learn's C."""
     return _logistic(person, lambda one: encoder.encode(one.replies), strength)
 
 
-def logistic_on_tags(person: Person, strength: float = 0.03) -> Scores:
+def logistic_on_tags(person: Person, strength: float = 0.03, *, with_popularity: bool = False) -> Scores:
     """The same on what each reply really is: its kind and value, or a film's genres and year."""
+    weight = 4.0 * with_popularity  # mean ratings spread over a quarter of a star
 
     def facts(one: Engagement) -> list[dict[str, float]]:
         years = [re.findall(r"\((\d{4})\)", reply) for reply in one.replies]
         return [
-            dict.fromkeys(tags, 1.0) | {"year": (int(found[-1]) - 1995) / 15 if found else 0.0}
-            for tags, found in zip(one.tags, years, strict=True)
+            dict.fromkeys(tags, 1.0)
+            | {"year": (int(found[-1]) - 1995) / 15 if found else 0.0, "popularity": weight * popular}
+            for tags, found, popular in zip(one.tags, years, one.popularity, strict=True)
         ]
 
     columns = DictVectorizer(sparse=False).fit([row for past in person.history for row in facts(past)])

@@ -1,7 +1,7 @@
 """The ranking model: it reads a briefing, and says of each reply how much likelier "Yes" is than "No"."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os.path import commonprefix
 from typing import Any
 
@@ -56,10 +56,14 @@ class Ranker:
         return cls(merged(LanguageModel(SMALL_MODEL), SHIPPED_RANKER))
 
     def rank(self, knowledge: Knowledge, engagements: Sequence[Engagement]) -> list[tuple[Briefing, np.ndarray]]:
-        """For each engagement, what the model was told or thought, and its replies' scores."""
+        """For each engagement, what the model was told or thought, and its replies' scores.
+
+        A thought comes from semantic memory alone. With the episodes in view, it would only repeat them.
+        """
         briefings = [self.brief(knowledge, new) for new in engagements]
         if knowledge.thinking:
-            thoughts = self.think(briefings, knowledge.thinking, knowledge.adapter)
+            unprompted = [replace(briefing, episodes=()) for briefing in briefings]
+            thoughts = self.think(unprompted, knowledge.thinking, knowledge.adapter)
             briefings = [one.with_thought(thought) for one, thought in zip(briefings, thoughts, strict=True)]
         block = (
             self.block.with_adapter(knowledge.adapter) if knowledge.adapter and knowledge.adapter_ranks else self.block

@@ -15,7 +15,7 @@ from memlib.methods.prime.briefing import SUMMARY, Briefing
 from memlib.methods.prime.episodic import Episode
 from memlib.methods.prime.ranker import Knowledge, Ranker
 from memlib.models.adapters import Example, save_adapter
-from memlib.models.last_block import next_token_loss, text_states, tune_on_text
+from memlib.models.last_block import TextStates, next_token_loss, text_states, tune_on_text
 from memlib.models.training import Schedule, train
 
 OBJECTIVES = ("ntp", "cig", "tft", "dpo", "simpo")
@@ -32,7 +32,7 @@ class _Read:
     states: torch.Tensor
     liked: torch.Tensor
     reference: torch.Tensor
-    thought: tuple[torch.Tensor, torch.Tensor] | None
+    thought: TextStates | None
 
 
 def tune_personal(
@@ -42,10 +42,11 @@ def tune_personal(
     folder: Path,
     schedule: Schedule,
     thoughts: Sequence[Case] = (),
+    thought_weight: float = 1.0,
 ) -> pd.DataFrame:
     """Train one person's adapter, save it in peft's format, and return the learning curve.
 
-    `thoughts` are learned too, each together with the answer that follows it.
+    `thoughts` are learned too, each together with the answer that follows it. `thought_weight` scales its loss.
     """
     if objective not in OBJECTIVES:
         raise MemlibError(f"Unknown objective {objective!r}. Choose from {', '.join(OBJECTIVES)}.")
@@ -56,7 +57,11 @@ def tune_personal(
         return tune_on_text(ranker.model, examples, folder, schedule)
 
     plain = [(Briefing(post=past.post), past) for past in history if past.is_rankable]
-    cases = [_read(ranker, *case) for case in [*plain, *thoughts]]
+    cases = [_read(ranker, *case) for case in plain]
+    # A thought is learned without the episodes that prompted it, so that what they showed must go into the weights.
+    examples = [Example(Briefing().prompt(told.task), f"{told.thought}\n") for told, _ in thoughts]
+    texts = text_states(ranker.model, examples)
+    cases += [_read(ranker, *case, text) for case, text in zip(thoughts, texts, strict=True)]
     count, head = -(-len(cases) // CASES_A_BATCH), ranker.model.network.get_output_embeddings()
 
     def loss(block: Any, batch: Sequence[_Read]) -> torch.Tensor:
@@ -64,7 +69,11 @@ def tune_personal(
         by_case = zip(scores.split([len(case.liked) for case in batch]), batch, strict=True)
         ranking = torch.stack([_ranking_loss(objective, *pair) for pair in by_case]).mean()
         written = [case.thought for case in batch if case.thought]
-        return ranking + next_token_loss(block, written, head) if written else ranking
+        if not written:
+            return ranking
+        # A thought's loss is summed over its tokens: in a mean, the few that are about the person would be lost.
+        tokens = sum(len(ids) for _, ids in written) / len(written)
+        return ranking + thought_weight * tokens * next_token_loss(block, written, head)
 
     block = ranker.block.with_lora(schedule.seed)
     curve = train(block, [cases[start::count] for start in range(count)], loss, schedule)
@@ -72,10 +81,8 @@ def tune_personal(
     return curve
 
 
-def _read(ranker: Ranker, briefing: Briefing, past: Engagement) -> _Read:
+def _read(ranker: Ranker, briefing: Briefing, past: Engagement, thought: TextStates | None = None) -> _Read:
     states = ranker.states(briefing, past.replies)
-    written = [Example(briefing.prompt(briefing.task), f"{briefing.thought}\n")]
-    thought = text_states(ranker.model, written)[0] if briefing.thought else None
     liked = torch.tensor(past.liked, device=states.device)
     return _Read(states, liked, ranker.block(states) @ ranker.yes_minus_no, thought)
 

@@ -24,6 +24,7 @@ class Drilled(torch.nn.Module):
     def __init__(self, model: LanguageModel, network: Any, tags: Sequence[str]) -> None:
         super().__init__()
         self.ids, self.prompt_ids, self.network, self.tags = model.text_ids, model.prompt_ids, network, tags
+        self.name_or_path = model.name  # saved progress is found by it
         self.words = [self.ids(word)[0] for word in (*ANSWERS, *(f" {tag}" for tag in tags))]
 
     def forward(self, drill: Drill) -> torch.Tensor:
