@@ -99,7 +99,8 @@ class RankingWidget(widgets.VBox):
             replace(whole, episodes=()) if self.recall.value == "off" else replace(whole, recall=self.recall.value)
         )
         adapter, profile = whole.adapter if self.adapter.value else None, whole.profile * self.profile.value
-        return replace(recalled, adapter=adapter, profile=profile, thinking=self.thinking.value)
+        thinker = whole.thinker if self.thinking.value == THINKING else None
+        return replace(recalled, adapter=adapter, profile=profile, thinking=self.thinking.value, thinker=thinker)
 
     def _redraw(self) -> None:
         later = self._people[self.poster.value].later

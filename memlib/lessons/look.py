@@ -31,7 +31,7 @@ METHOD_COLOURS = {
     "relevant": SKY, "tsa": BLUE, "hsumm": PINK, "pkr": PINK, "ntp": ORANGE, "cig": ORANGE, "tft": BLUE, "dpo": SKY,
     "simpo": SKY, "no_thinking": BLUE, "generic_cot": ORANGE, "prime": GREEN,
     "similar": SKY, "swapped": GREY, "opposite": RED, "tft_swapped": GREY, "thinking_alone": ORANGE,
-    "logistic_and_mean": PINK,
+    "logistic_and_mean": PINK, "one_adapter": SKY,
     "en_random": GREY, "en_as_published": SKY, "en": BLUE, "zh_random": GREY, "zh_as_published": SKY, "zh": BLUE,
 }  # fmt: skip
 

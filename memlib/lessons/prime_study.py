@@ -39,9 +39,9 @@ class Study:
 
     name, data = "prime_forum", "40 simulated test posters"
     k, thought_posts, shared_steps = 4, 6, 1800  # episodes recalled; past posts thought about; drills
-    # Steps and learning rates, chosen on the development split. Thinking's weight is for the loss on a thought's text.
+    # Steps and learning rates, chosen on the development split.
     training = {"ntp": (15, 5e-3), "cig": (15, 1e-3), "tft": (40, 1e-3), "dpo": (40, 1e-3), "simpo": (40, 1e-3)}
-    training["thinking"], thought_weight = (40, 2.5e-3), 1.0
+    training["thinking"] = (40, 2.5e-3)
 
     def __init__(self, lesson: Lesson) -> None:
         self.lesson, self.model = lesson, lesson.model(lesson.scale.ranker_model)
@@ -87,8 +87,7 @@ class Study:
         if not person.can_teach:
             return None
         schedule = self.schedule("thinking" if thoughts else objective, seed)
-        thinking = (thoughts, self.thought_weight) if thoughts else ((),)
-        return str(_tuned(self.ranker, person.history, objective, schedule, *thinking))
+        return str(_tuned(self.ranker, person.history, objective, schedule, thoughts))
 
     def measure(
         self,
@@ -120,7 +119,7 @@ class FilmStudy(Study):
     name, data = "prime_movielens", "100 test users of MovieLens"
     k, thought_posts, shared_steps = 8, 2, 1500
     training = {"ntp": (15, 5e-3), "cig": (15, 1e-3), "tft": (20, 6e-4), "dpo": (20, 6e-4), "simpo": (20, 6e-4)}
-    training["thinking"], thought_weight = (20, 6e-4), 0.03
+    training["thinking"] = (20, 1.5e-3)
 
     def load(self, split: str) -> Sequence[Person]:
         return load_movielens(split)[: 8 if split == "dev" else None]

@@ -34,9 +34,9 @@ class Knowledge:
     recall: str = "recent"
     k: int = 4
     profile: tuple[str, ...] = ()
-    adapter: str | None = None
+    adapter: str | None = None  # ranks
     thinking: str = ""  # the words with which a thought opens
-    adapter_ranks: bool = True  # if not, the adapter only writes the thought
+    thinker: str | None = None  # the adapter that writes it
 
 
 class Ranker:
@@ -63,11 +63,9 @@ class Ranker:
         briefings = [self.brief(knowledge, new) for new in engagements]
         if knowledge.thinking:
             unprompted = [replace(briefing, episodes=()) for briefing in briefings]
-            thoughts = self.think(unprompted, knowledge.thinking, knowledge.adapter)
+            thoughts = self.think(unprompted, knowledge.thinking, knowledge.thinker)
             briefings = [one.with_thought(thought) for one, thought in zip(briefings, thoughts, strict=True)]
-        block = (
-            self.block.with_adapter(knowledge.adapter) if knowledge.adapter and knowledge.adapter_ranks else self.block
-        )
+        block = self.block.with_adapter(knowledge.adapter) if knowledge.adapter else self.block
         return [
             (briefing, self.scores(briefing, new.replies, block))
             for briefing, new in zip(briefings, engagements, strict=True)

@@ -42,11 +42,10 @@ def tune_personal(
     folder: Path,
     schedule: Schedule,
     thoughts: Sequence[Case] = (),
-    thought_weight: float = 1.0,
 ) -> pd.DataFrame:
     """Train one person's adapter, save it in peft's format, and return the learning curve.
 
-    `thoughts` are learned too, each together with the answer that follows it. `thought_weight` scales its loss.
+    `thoughts` are learned too, each together with the answer that follows it.
     """
     if objective not in OBJECTIVES:
         raise MemlibError(f"Unknown objective {objective!r}. Choose from {', '.join(OBJECTIVES)}.")
@@ -73,7 +72,7 @@ def tune_personal(
             return ranking
         # A thought's loss is summed over its tokens: in a mean, the few that are about the person would be lost.
         tokens = sum(len(ids) for _, ids in written) / len(written)
-        return ranking + thought_weight * tokens * next_token_loss(block, written, head)
+        return ranking + tokens * next_token_loss(block, written, head)
 
     block = ranker.block.with_lora(schedule.seed)
     curve = train(block, [cases[start::count] for start in range(count)], loss, schedule)
