@@ -58,6 +58,9 @@ def draw_ranking(new: Engagement, scores: np.ndarray, without_memory: np.ndarray
     figure, [axes] = canvas(wrapped(new.post, 90), source, size=(9, 1.3 + 0.27 * len(order)))
     bars = axes.barh(range(len(order)), chances[order], color=[GREEN if new.liked[at] else PALE for at in order])
     axes.set_yticks(range(len(order)), [wrapped(new.replies[at], 85) for at in order], parse_math=False)
+    for label, at in zip(axes.get_yticklabels(), order, strict=True):
+        if new.liked[at]:  # its bar may be too short to see
+            label.set(color=GREEN, weight="bold")
     if without_memory is not None:
         moves = (rankdata(-without_memory, "ordinal") - rankdata(-scores, "ordinal"))[order]
         axes.bar_label(bars, [f"{'▲' if move > 0 else '▼'}{abs(move):.0f}" * bool(move) for move in moves], padding=4)

@@ -28,9 +28,9 @@ METHOD_COLOURS = {
     "lstm_dense": BLUE, "softmax": SKY, "softmax_dense": SKY, "oasst1": GREY, "padded": INK, "choice_loss": ORANGE,
     "tokens": SKY, "slots": PINK, "read": BLUE, "words": GREEN, "longest": GREY, "odd_one_out": GREY,
     "popularity": GREY, "logistic": PINK, "logistic_tags": PINK, "mean_rating": GREY, "untuned": PALE, "complete": RED,
-    "relevant": SKY, "tsa": BLUE, "hsumm": PINK, "pkr": PINK, "ntp": ORANGE, "cig": ORANGE, "tft": BLUE, "dpo": SKY,
-    "simpo": SKY, "no_thinking": BLUE, "generic_cot": ORANGE, "prime": GREEN,
-    "similar": SKY, "swapped": GREY, "opposite": RED, "tft_swapped": GREY, "thinking_alone": ORANGE,
+    "relevant": SKY, "tsa": BLUE, "hsumm": PINK, "pkr": PINK, "ntp": ORANGE, "cig": RED, "tft": BLUE, "dpo": SKY,
+    "simpo": GREEN, "no_thinking": BLUE, "generic_cot": RED, "prime": GREEN,
+    "similar": SKY, "swapped": GREY, "opposite": RED, "tft_swapped": GREY, "thinking_alone": PINK,
     "logistic_and_mean": PINK, "one_adapter": SKY,
     "en_random": GREY, "en_as_published": SKY, "en": BLUE, "zh_random": GREY, "zh_as_published": SKY, "zh": BLUE,
 }  # fmt: skip
