@@ -154,3 +154,10 @@ def test_a_bad_line_is_named(tmp_path, change, place):
     (tmp_path / "mine.jsonl").write_text(f"{line(1)}\n{line(2, **change)}")
     with pytest.raises(MemlibError, match=f"line 2.*at {place}"):
         load_engagements(tmp_path / "mine.jsonl")
+
+
+@pytest.mark.parametrize("spelling", ["ANA", "ana.", "ａｎａ"])
+def test_a_user_spelled_two_ways_is_refused(tmp_path, spelling):
+    (tmp_path / "mine.jsonl").write_text(f"{line(1)}\n{line(2, user=spelling)}")
+    with pytest.raises(MemlibError, match="one user"):
+        load_engagements(tmp_path / "mine.jsonl")

@@ -1,6 +1,7 @@
 """Your own engagements, as JSON Lines."""
 
 import math
+import unicodedata
 from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
@@ -37,5 +38,9 @@ def load_engagements(path: str | Path, later_share: float = 0.2) -> list[Person]
     for line in sorted(lines, key=lambda line: instant(line.time)):
         texts, liked = zip(*((reply.text, reply.liked) for reply in line.replies), strict=True)
         by_user[line.user].append(Engagement(f"post-{len(by_user[line.user])}", line.time, line.post, texts, liked))
+    spellings: dict[str, str] = {}
+    for user in by_user:
+        if (other := spellings.setdefault(unicodedata.normalize("NFKC", user).casefold().rstrip("."), user)) != user:
+            raise MemlibError(f"{path}: are {other!a} and {user!a} one user? Spell them alike, or more differently.")
     splits = {user: len(own) - math.ceil(round(later_share * len(own), 6)) for user, own in by_user.items()}
     return [Person(user, tuple(own[: splits[user]]), tuple(own[splits[user] :])) for user, own in by_user.items()]
