@@ -5,6 +5,9 @@ import pytest
 from fakes import ScriptedModel, day, said
 
 from memlib import MemlibError, Prime
+from memlib.datasets.simulated import simulate
+from memlib.evaluation.arms import Arms
+from memlib.evaluation.harness import evaluate
 from memlib.methods.baselines import Dense
 from memlib.methods.prime.memory import TURNS_A_SUMMARY
 from memlib.methods.prime.weights import FILES, chat_examples
@@ -104,3 +107,9 @@ def test_only_what_changed_is_summarised_again(model):
 def test_a_profile_that_the_model_fails_to_write_is_counted(tiny_causal):
     memory = filled(ScriptedModel(tiny_causal, lambda prompt: ""), adapter=False)
     assert memory.format_failures == 1 and "Profile" not in memory.recall("word", now=day(9)).context
+
+
+def test_the_harness_scores_it_with_its_adapter(tiny_causal):
+    [user] = simulate(1, "dev", days=3)
+    rows = evaluate("prime", [user], Reader(LanguageModel(tiny_causal)), arms=Arms(tiny_causal))
+    assert len(rows) == len(user.questions) and rows["recall_at_10"].mean() > 0.3
