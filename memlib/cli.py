@@ -85,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("evaluate", help="score a method on a LoCoMo or MemoryBank file")
     command.add_argument("file", metavar="FILE")
-    methods = "none, recent, full, dense, memorybank, preflstm, prime, oracle, wrong_user or module:Class"
+    methods = "none, recent, full, dense, memorybank, preflstm, prime, salimory, oracle, wrong_user or module:Class"
     command.add_argument("--method", required=True, metavar="M", help=methods)
     command.add_argument("--retrieval-only", action="store_true", help="score recall, and write no answers")
     command.add_argument("--json", action="store_true", help="print one JSON object")

@@ -1,5 +1,6 @@
 """Scores for one answer, the stage to blame for a wrong one, and intervals over users."""
 
+import functools
 import math
 import re
 from collections import Counter
@@ -19,7 +20,7 @@ STAGES = ("never stored", "retired or forgotten", "not retrieved", "misread")
 MOST_CITED = 4
 BOOTSTRAP_FROM = 20
 
-_stemmer = snowballstemmer.stemmer("porter")
+_stem = functools.lru_cache(50_000)(snowballstemmer.stemmer("porter").stemWord)
 _DECLINES = re.compile(
     r"^\W*(unknown|unanswerable)\b|\bno (information|record|memory|idea|mention)\b|\bnot (mentioned|sure|stated)\b"
     r"|(n't|\bnot|\bnever|\bcannot) (know|remember|recall|have (any |that |the )?(access|information|record|memory))"
@@ -30,7 +31,7 @@ _DECLINES = re.compile(
 def words(text: str) -> list[str]:
     """Lower-case stems, without articles. Each Chinese character counts as a word."""
     found = re.findall(r"[\u4e00-\u9fff]|[^\W_\u4e00-\u9fff]+", text.lower())
-    return _stemmer.stemWords([word for word in found if word not in ("a", "an", "the", "and")])
+    return [_stem(word) for word in found if word not in ("a", "an", "the", "and")]
 
 
 def f1(answer: str, truth: str) -> float:

@@ -34,3 +34,19 @@ class ScriptedModel(LanguageModel):
     def generate(self, prompts, max_tokens=64, **decoding):
         self.prompts += prompts
         return [Reply(self.script(prompt), self.finished, 0.0) for prompt in prompts]
+
+
+class ScriptedPolicy:
+    """Keeps every turn whole as a fact, adds it and uses it, except where a step's function says otherwise."""
+
+    name = "scripted"
+
+    def __init__(self, **steps):
+        self.steps, self.asked = {"note": lambda said: f"fact: {said.text}"} | steps, []
+
+    def decide(self, asks):
+        self.asked += asks
+        return [self.steps[ask.step](*ask.about) if ask.step in self.steps else ask.options[0] for ask in asks]
+
+    def clear(self):
+        self.asked = []

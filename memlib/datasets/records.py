@@ -1,9 +1,11 @@
 """What every dataset is loaded as."""
 
+import math
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Self
 
+from memlib import metrics
 from memlib.errors import MemlibError
 from memlib.memory import Turn
 
@@ -20,6 +22,17 @@ class Question:
     evidence: tuple[str, ...] = ()  # ids of the turns that hold the answer
     options: tuple[str, ...] = ()  # if given, the reader picks one instead of writing
     rivals: tuple[str, ...] = ()  # wrong answers of the same kind: a reply that names one is wrong
+
+
+def score_answer(question: Question, answer: str) -> dict[str, float]:
+    """F1 and correctness. Declining a question that has no answer earns 1 in both."""
+    if question.answer == "":
+        return {"f1": math.nan, "correct": math.nan}
+    if question.options or question.answer is None:
+        right = answer == question.answer if question.options else metrics.is_correct(answer, None, question.rivals)
+        return {"f1": float(right), "correct": float(right)}
+    right = metrics.is_correct(answer, question.answer, question.rivals)
+    return {"f1": metrics.f1(answer, question.answer), "correct": float(right)}
 
 
 @dataclass(frozen=True)

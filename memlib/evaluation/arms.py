@@ -14,6 +14,7 @@ from memlib.methods.baselines import Dense, FullContext, NoMemory, Recent
 from memlib.methods.memorybank import MemoryBank
 from memlib.methods.preflstm import PreferenceFilter, PrefLSTM
 from memlib.methods.prime import Prime
+from memlib.methods.salimory import Policy, SaliMory
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.scales import CHAT_MODEL, ENCODERS
@@ -42,6 +43,10 @@ class Arms:
     def filter(self) -> PreferenceFilter:
         return PreferenceFilter.load(remember=True)
 
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy()
+
     def build(self, method: Method, conversation: Conversation, everyone: Sequence[Conversation]) -> Memory:
         named: dict[str, Callable[[], Memory]] = {
             "none": NoMemory,
@@ -51,6 +56,7 @@ class Arms:
             "memorybank": self._memorybank,
             "preflstm": self._preflstm,
             "prime": self._prime,
+            "salimory": self._salimory,
             "oracle": lambda: Oracle(conversation),
             "wrong_user": lambda: WrongUser(conversation, everyone, self.encoder),
         }
@@ -72,6 +78,11 @@ class Arms:
         if self.language != "en":
             raise MemlibError("prime writes its profiles in English only.")
         return Prime(model=LanguageModel(self.writer, cache=self.cache), encoder=self.encoder)
+
+    def _salimory(self) -> SaliMory:
+        if self.language != "en":
+            raise MemlibError("salimory's policy reads English only.")
+        return SaliMory(policy=self.policy, encoder=self.encoder)
 
     def _memorybank(self) -> MemoryBank:
         writes_language = self.language == "en" or self.writer != CHAT_MODEL

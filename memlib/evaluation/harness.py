@@ -1,6 +1,5 @@
 """Put a benchmark's questions to a memory, and score one row for each."""
 
-import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from memlib import metrics
-from memlib.datasets.records import Conversation, Question
+from memlib.datasets.records import Conversation, Question, score_answer
 from memlib.errors import MemlibError
 from memlib.evaluation.arms import Arms, Method
 from memlib.memory import Entry, Memory, Recall, call_optional, instant
@@ -59,27 +58,14 @@ def _recallable(memory: Memory, now: datetime) -> list[Entry] | None:
     return None if held is None else [entry for entry in held if kinds is None or entry.kind in kinds]
 
 
-def score_answer(question: Question, answer: str) -> dict[str, float]:
-    """F1 and correctness. Declining a question that has no answer earns 1 in both."""
-    if question.answer == "":
-        return {"f1": math.nan, "correct": math.nan}
-    if question.options or question.answer is None:
-        right = answer == question.answer if question.options else metrics.is_correct(answer, None, question.rivals)
-        return {"f1": float(right), "correct": float(right)}
-    right = metrics.is_correct(answer, question.answer, question.rivals)
-    return {"f1": metrics.f1(answer, question.answer), "correct": float(right)}
-
-
 def grade(trials: Sequence[Trial], reader: Reader | None, method: str, seed: int = 0) -> pd.DataFrame:
     """One row a trial. With no reader, only retrieval is scored."""
     rows = [{"method": method, "seed": seed} | _retrieval_row(trial) for trial in trials]
     if reader is not None:
         readings = [_prepare(trial, reader) for trial in trials]
-        pairs = list(zip(trials, readings, strict=True))
-        written = iter(reader.answer([reading for trial, reading in pairs if not trial.question.options]))
-        for row, (trial, reading) in zip(rows, progress(pairs, "Scoring"), strict=True):
-            options = trial.question.options
-            row |= _answer_row(trial, reading, reader.choose(reading, options) if options else next(written))
+        replies = reader.reply(readings, [trial.question.options for trial in trials])
+        for row, trial, reading, reply in zip(rows, trials, readings, replies, strict=True):
+            row |= _answer_row(trial, reading, reply)
     return pd.DataFrame(rows)
 
 

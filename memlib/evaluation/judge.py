@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import pandas as pd
-from scipy.special import softmax
 
 from memlib.memory import one_line
 from memlib.models.language import LanguageModel
+from memlib.models.yes_or_no import chance_of_yes
 
 CORRECTNESS = (
     "What the user said earlier: {evidence}\nThe user's question: {message}\nThe reply: {reply}\n\n"
@@ -29,10 +29,9 @@ class Judge:
         return self._grade(COHERENCE, message=message, reply=reply)
 
     def _grade(self, template: str, **fields: str) -> float:
-        """The probability of yes against no, to the nearest half. Nothing is parsed, so nothing can be misparsed."""
+        """The probability of yes against no, to the nearest half."""
         prompt = template.format(**{name: one_line(text) for name, text in fields.items()})
-        chances = softmax(self.model.score(prompt, ["yes", "Yes", "no", "No"]))
-        return round(2 * float(chances[:2].sum())) / 2
+        return round(2 * chance_of_yes(self.model, prompt)) / 2
 
 
 def ranking_score(rows: pd.DataFrame, metric: str) -> pd.Series:

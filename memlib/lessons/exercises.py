@@ -125,6 +125,35 @@ EXERCISES = {
         Case((0.2, 0.6, 0.3), 0.75, "Divide what the swap loses by the gain over no memory, not by the score."),
         Case((0.2, 0.6, 0.1), 1.25, "A misleading memory can lose more than the whole gain."),
     ],
+    "next_words": [
+        Case((["I", "love", "tea"], []), ["I", "love", "tea"], "A quotation may start at any word, and not be empty."),
+        Case((["I", "love", "tea"], ["love"]), ["tea", "stop"], "After that it goes on with the next word, or stops."),
+        Case((["I", "love", "tea"], ["love", "tea"]), ["stop"], "At the end of the turn it can only stop."),
+        Case((["I", "say", "I", "ski"], ["I"]), ["say", "ski", "stop"], "The same word may stand in two places."),
+    ],
+    "still_in_mind": [
+        Case((["a", "b", "c"], 2), ["b", "c"], "The oldest entry is pushed out. Return the rest, oldest first."),
+        Case((["a", "b", "a", "c"], 2), ["a", "c"], "An entry that comes up again moves to the end."),
+        Case((["a", "b", "b"], 2), ["a", "b"], "An entry takes one slot, however often it comes up."),
+    ],
+    "clipped_gain": [
+        Case((1.1, 1.0), 1.1, "Inside the clip, the gain is the ratio times the advantage."),
+        Case((1.5, 1.0), 1.2, "Making a good line likelier earns nothing beyond a ratio of 1.2."),
+        Case((1.5, -1.0), -1.5, "Take the lower of the two: a step the wrong way is never forgiven."),
+    ],
+    "no_spread_share": [
+        Case(([[0, 1], [1, 1]],), 0.5, "Divide the groups in which all rewards are equal by all groups."),
+        Case(([[0, 0], [0, 1], [0.5, 0.5], [1, 1]],), 0.75, "All wrong teaches as little as all right."),
+    ],
+    "first_at_fault": [
+        Case((True, True, False), "compose", "The fact was kept and filed, but left out of the profile."),
+        Case((False, False, False), "filter", "Blame the earliest stage: the later ones never had a chance."),
+        Case((True, True, True), "reader", "If the profile held the fact, the memory is not at fault."),
+    ],
+    "good_share": [
+        Case(([[True, True], [False, False]],), 0.5, "Return the share of pairs."),
+        Case(([[True, False], [False, True]],), 0.0, "One right answer in a pair is what ignoring the user earns."),
+    ],
 }
 
 

@@ -32,6 +32,9 @@ METHOD_COLOURS = {
     "simpo": GREEN, "no_thinking": BLUE, "generic_cot": RED, "prime": GREEN,
     "similar": SKY, "swapped": GREY, "opposite": RED, "tft_swapped": GREY, "thinking_alone": PINK,
     "logistic_and_mean": PINK, "one_adapter": SKY,
+    "untrained": PALE, "warm_up": ORANGE, "more_supervised": PINK, "answer_only": RED, "stage_wise": BLUE,
+    "salimory": GREEN, "perfect": INK, "only_filter": BLUE, "free_noise": RED,
+    "plain_wordings": GREY, "no_fact": GREY, "no_preference": GREY, "no_working": GREY,
     "en_random": GREY, "en_as_published": SKY, "en": BLUE, "zh_random": GREY, "zh_as_published": SKY, "zh": BLUE,
 }  # fmt: skip
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from memlib.lessons.look import BLUE, GREY, INK, ORANGE, PINK, RED, SKY, canvas, colour_of
+from memlib.lessons.look import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, canvas, colour_of
 from memlib.metrics import STAGES, Interval, balanced_interval, interval
 
 LABELS = {
@@ -23,6 +23,9 @@ LABELS = {
     "hit_at_3": "Hit@3",
     "mrr": "Mean reciprocal rank",
     "auc": "AUC, liked against disliked",
+    "memory_failure": "Memory-attributed failures",
+    "good_personalization": "Good Personalization",
+    "bad_personalization": "Bad Personalization",
     "declined": "Share declined",
     "tokens": "Prompt tokens a question",
     "read_seconds": "Seconds to read a question",
@@ -107,13 +110,15 @@ def trend(
     return figure
 
 
-def failures(rows: pd.DataFrame, title: str, source: str) -> Figure:
+def failures(
+    rows: pd.DataFrame, title: str, source: str, column: str = "failure", stages: Sequence[str] = STAGES
+) -> Figure:
     """Each method's wrong answers, by the first stage that failed."""
     methods = _groups(rows)
     figure, [axes] = canvas(title, source, size=(9, 1.6 + 0.33 * len(methods)))
     left = pd.Series(0.0, list(methods))
-    for stage, colour in zip(STAGES, (RED, PINK, ORANGE, SKY), strict=True):
-        shares = pd.Series({method: (group["failure"] == stage).mean() for method, group in methods.items()})
+    for stage, colour in zip(stages, (*(RED, PINK, ORANGE, GREEN)[: len(stages) - 1], SKY), strict=True):
+        shares = pd.Series({method: (group[column] == stage).mean() for method, group in methods.items()})
         bars = axes.barh(range(len(methods)), shares, 0.7, left, color=colour, label=stage)
         axes.bar_label(bars, [f"{share:.2f}" * (share > 0.045) for share in shares], label_type="center", size=9)
         left += shares

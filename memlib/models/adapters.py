@@ -1,5 +1,6 @@
 """Tuning a LoRA adapter on replies, and measuring what it learned."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ from memlib.progress import progress
 IGNORED = -100
 BATCH_SIZE = 4
 REPLY_TOKENS = 256
+PROJECTIONS = [f"{part}_proj" for part in ("q", "k", "v", "o", "gate", "up", "down")]
 
 Tokens = tuple[list[int], list[int]]  # a prompt's ids and its reply's
 
@@ -76,11 +78,10 @@ def with_lora(name: str, rank: int = 16, seed: int = 0) -> Any:
     if network.config.is_encoder_decoder:
         raise MemlibError(f"{name} is an encoder-decoder. Adapters are tuned on causal models.")
     layers = network.config.num_hidden_layers
-    projections = [f"{part}_proj" for part in ("q", "k", "v", "o", "gate", "up", "down")]
     upper_half = list(range(layers // 2, layers))
     torch.manual_seed(seed)
     config = LoraConfig(
-        task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules=projections, layers_to_transform=upper_half
+        task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules=PROJECTIONS, layers_to_transform=upper_half
     )
     return get_peft_model(network, config)
 
@@ -100,6 +101,11 @@ def tune_adapter(
     curve = train(network, batches, reply_loss, schedule, held_out=checks, resume_in=resume_in)
     save_adapter(network.to(torch.bfloat16), folder)
     return curve
+
+
+def sharing_frozen_weights(module: torch.nn.Module) -> Any:
+    """New modules, in which only the weights that are trained are copies."""
+    return copy.deepcopy(module, {id(weight): weight for weight in module.parameters() if not weight.requires_grad})
 
 
 def save_adapter(network: Any, folder: Path) -> None:

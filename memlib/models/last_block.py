@@ -12,7 +12,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from torch import nn
 
 from memlib.errors import MemlibError
-from memlib.models.adapters import REPLY_TOKENS, Example, save_adapter
+from memlib.models.adapters import REPLY_TOKENS, Example, save_adapter, sharing_frozen_weights
 from memlib.models.branches import Branch, read_branches
 from memlib.models.language import LanguageModel
 from memlib.models.loading import fetching
@@ -50,15 +50,11 @@ class LastBlock(nn.Module):
     def with_lora(self, seed: int = 0) -> PeftModel:
         torch.manual_seed(seed)
         config = LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=[f"layers.{self.number}.mlp.down_proj"])
-        return get_peft_model(self._twin(), config)
+        return get_peft_model(sharing_frozen_weights(self), config)
 
     def with_adapter(self, folder: str | Path) -> PeftModel:
         with fetching(str(folder)):
-            return PeftModel.from_pretrained(self._twin(), folder)
-
-    def _twin(self) -> Any:
-        """New modules over the same frozen weights."""
-        return copy.deepcopy(self, {id(weight): weight for weight in self.parameters()})
+            return PeftModel.from_pretrained(sharing_frozen_weights(self), folder)
 
 
 def entering_states(model: LanguageModel, branches: Sequence[Branch], cache: Any = None) -> list[torch.Tensor]:

@@ -10,6 +10,7 @@ from memlib.errors import MemlibError
 from memlib.memory import Entry, Recall, one_line, spell_date
 from memlib.models.language import LanguageModel
 from memlib.models.replies import Prompt, Reply
+from memlib.progress import progress
 
 CUT_MARK = "[… the rest was cut to fit]"
 
@@ -90,6 +91,12 @@ class Reader:
     def choose(self, reading: Reading, options: Sequence[str]) -> Reply:
         """The option that the model finds likeliest."""
         return self.model.choose(reading.prompt, options)
+
+    def reply(self, readings: Sequence[Reading], options: Sequence[Sequence[str]]) -> list[Reply]:
+        """A choice for each reading that has options, and a written answer for the others."""
+        pairs = list(zip(readings, options, strict=True))
+        written = iter(self.answer([reading for reading, offered in pairs if not offered]))
+        return [self.choose(*pair) if pair[1] else next(written) for pair in progress(pairs, "Scoring")]
 
     def stream(self, reading: Reading) -> Iterator[str]:
         return self.model.stream(reading.prompt, self.style.max_tokens, **self.style.decoding)

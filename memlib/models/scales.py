@@ -25,6 +25,7 @@ class Scale:
     head_encoder: str = ENCODERS["en"]  # frozen under the paper's filter head
     filter_encoder: str = FILTER_ENCODER  # tuned, in our filter
     ranker_model: str = SMALL_MODEL  # ranks replies, in PRIME
+    policy_model: str = SMALL_MODEL  # plays SaliMory's three roles
 
     @property
     def is_quick(self) -> bool:
@@ -42,6 +43,7 @@ SCALES = {
         "mistralai/Mistral-7B-Instruct-v0.2",
         "google/bert_uncased_L-8_H-512_A-8",
         ranker_model=GPU_MODEL,
+        policy_model=GPU_MODEL,
     ),
 }
 

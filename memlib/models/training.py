@@ -27,17 +27,18 @@ class Schedule:
     learning_rate: float = 1e-3
     seed: int = 0
     check_every: int = 25  # steps between held-out scores, and between saves
+    repeats: int = 1  # steps in a row that take the same batch
 
     def __post_init__(self) -> None:
-        if min(self.steps, self.check_every) < 1 or not self.learning_rate > 0:
-            raise MemlibError(f"Steps, learning_rate and check_every must be positive: {self}.")
+        if min(self.steps, self.check_every, self.repeats) < 1 or not self.learning_rate > 0:
+            raise MemlibError(f"Steps, learning_rate, check_every and repeats must be positive: {self}.")
 
     def rate(self, step: int) -> float:
         return self.learning_rate * min((step + 1) / math.ceil(self.steps / 10), 1 - step / self.steps)
 
     def batch_number(self, step: int, batches: int) -> int:
         """A function of the step alone, so that a resumed run sees the same data."""
-        epoch, place = divmod(step, batches)
+        epoch, place = divmod(step // self.repeats, batches)
         return random.Random(f"{self.seed}/{epoch}").sample(range(batches), batches)[place]
 
 

@@ -3,6 +3,7 @@
 The plain way is transformers, peft and sentence-transformers in float32, one item at a time, on the same model.
 """
 
+import random
 import subprocess
 import sys
 import time
@@ -17,7 +18,7 @@ from peft import LoraConfig, get_peft_model
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-from memlib import MemoryBank, PrefLSTM, Prime, Turn
+from memlib import MemoryBank, PrefLSTM, Prime, SaliMory, Turn
 from memlib.datasets.engagements.forum import simulate_forum
 from memlib.datasets.preferences.utterances import varied_turns
 from memlib.datasets.simulated import START, simulate
@@ -36,12 +37,17 @@ from memlib.methods.prime.briefing import ANSWERS, Briefing, candidate
 from memlib.methods.prime.episodic import episodes_of
 from memlib.methods.prime.objectives import task_loss
 from memlib.methods.prime.semantic import tune_personal
-from memlib.models.adapters import batches_of, reply_loss, with_lora
+from memlib.methods.salimory import Policy
+from memlib.methods.salimory.episodes import episodes_of as episodes_of_users
+from memlib.methods.salimory.episodes import roll_out
+from memlib.methods.salimory.grpo import Recipe, reinforce
+from memlib.models.adapters import PROJECTIONS, batches_of, reply_loss, with_lora
 from memlib.models.checkpoints import load_weights
+from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.loading import describe_hardware
 from memlib.models.reader import CHAT, Reader
-from memlib.models.scales import CHAT_MODEL, ENCODERS, READER_MODEL
+from memlib.models.scales import CHAT_MODEL, ENCODERS, READER_MODEL, SMALL_MODEL
 from memlib.models.training import Schedule, train
 
 USERS = simulate(40, "dev", seed=7)
@@ -161,6 +167,39 @@ def personalising():
         yield f"Prime: train on {count} turns", seconds(lambda _, one=memory: one.consolidate(now=NOW)), None
 
 
+def steering():
+    policy, encoder = Policy(), Encoder(remember=True)
+    model, batch = LanguageModel(SMALL_MODEL), episodes_of_users(simulate(2, seed=7, varied=True), encoder)
+    plain = AutoModelForCausalLM.from_pretrained(SMALL_MODEL, dtype=torch.float32)
+    plain = get_peft_model(plain, LoraConfig(r=16, target_modules=PROJECTIONS, layers_to_transform=list(range(15, 30))))
+
+    def plain_line(decision):
+        prompt, length = torch.tensor([model.text_ids(decision.ask.prompt)]), len(model.text_ids(f" {decision.line}"))
+        return plain.generate(prompt, min_new_tokens=length, max_new_tokens=length, pad_token_id=0)
+
+    def plain_update(decision):
+        ids = plain_line(decision)
+        with torch.no_grad():
+            plain(ids, logits_to_keep=1)  # the reference
+        for _ in range(2):
+            plain(ids, logits_to_keep=1).logits.sum().backward()
+
+    def against_plain(work, decisions):
+        return len(decisions) * seconds(work, random.Random(0).sample(decisions, min(8, len(decisions))))
+
+    memory, turns = SaliMory(policy=policy, encoder=encoder), [turn for turn in USER.turns if turn.role == "user"]
+    memory.observe(turns[:1])
+    ours = seconds(memory.observe, [turns[1:-8]]) / len(turns[1:-8])
+    theirs = against_plain(plain_line, memory.decisions) / len(turns[1:-8])
+    yield "SaliMory: file a turn among 70", ours, theirs
+    yield "SaliMory: file one turn", seconds(lambda turn: memory.observe([turn]), turns[-8:]), theirs
+    ours = seconds(lambda one: memory.recall(one.text, now=NOW), USER.questions[:8])
+    yield "SaliMory: compose a profile", ours, against_plain(plain_line, memory.decisions)
+    ours = seconds(lambda _: reinforce(policy, [batch], Recipe(), Schedule(2, repeats=2), encoder))
+    decisions = [one for rollout in roll_out(policy.decide, batch, encoder) for one in rollout.decisions]
+    yield "GRPO: sample 8 groups of 8, and update twice", ours, against_plain(plain_update, 8 * decisions)
+
+
 def waiting():
     for days in (60, 365):
         bank = MemoryBank()
@@ -179,7 +218,7 @@ def waiting():
 
 
 if __name__ == "__main__":
-    parts = (answering, chatting, searching, preferring, personalising, waiting)
+    parts = (answering, chatting, searching, preferring, personalising, steering, waiting)
     rows = [row for part in parts if part.__name__ in sys.argv or len(sys.argv) == 1 for row in part()]
     table = pd.DataFrame(rows, columns=["work", "memlib (s)", "plain (s)"]).set_index("work")
     print(

@@ -30,6 +30,15 @@ chat = Chat(memory, Reader(memory.model, ADVICE))
 display(FilterWidget(memory.filter, "Hello."), GateWidget(GatedVector(8), memory.encoder, ["I love tea."]))
 SlotsWidget(chat, Reader(memory.model, CHOICE), ["jazz", "techno"], date(2024, 5, 2))
 """
+STORES = """
+from datetime import datetime
+
+from memlib import SaliMory, Turn
+from memlib.lessons.salimory_widget import StoresWidget
+
+said = {1: "I live in Porto.", 5: "I moved to Graz."}
+StoresWidget(SaliMory(), [Turn(text, "Ana", text, datetime(2024, month, 2)) for month, text in said.items()])
+"""
 FORUM = """
 from memlib.datasets.engagements.forum import simulate_forum
 from memlib.lessons.forum_widgets import DriftWidget, RankingWidget
@@ -131,3 +140,21 @@ def test_the_forum_widgets(run_in_lab, tmp_path):
     page.locator(".noUi-handle").first.press("ArrowRight")
     expect(drift).not_to_have_attribute("src", before)
     told.scroll_into_view_if_needed()
+
+
+def test_the_stores_widget(run_in_lab, tmp_path):
+    page = run_in_lab(notebook_of(STORES, tmp_path))
+    stores, say, ask = page.locator(".memlib-stores"), *map(page.get_by_placeholder, ("Say something", "Ask something"))
+    expect(stores).to_contain_text("I live in Porto")
+
+    page.get_by_role("button", name="Next turn").click()
+    expect(stores).to_contain_text("I live in Porto (retired)")
+    say.fill("I absolutely love jazz.")
+    say.press("Enter")
+    expect(stores).to_contain_text("I like jazz")
+    ask.fill("Where do I live?")
+    ask.press("Enter")
+    expect(page.locator(".memlib-profile")).to_contain_text("Ana: I moved to Graz")
+
+    page.locator(".noUi-handle").press("ArrowLeft")
+    expect(stores).not_to_contain_text("jazz")

@@ -5,7 +5,8 @@ import sys
 from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
-from itertools import combinations, pairwise, permutations
+from difflib import SequenceMatcher
+from itertools import combinations, pairwise, permutations, product
 
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -276,3 +277,22 @@ def test_paraphrase_drops_duplicates_and_refuses_a_broken_batch(splits):
     for broken in (lambda texts: texts[1:], lambda texts: None, lambda texts: [None] * len(texts)):
         with pytest.raises(MemlibError, match="one for each"):
             paraphrase(user, broken)
+
+
+def test_varied_users_live_the_same_lives_in_other_words():
+    [plain], [varied] = simulate(1), simulate(1, varied=True)
+    assert varied.questions == plain.questions and varied.turns != plain.turns
+    assert [one.statement for one in varied.truths.values()] == [one.statement for one in plain.truths.values()]
+    with pytest.raises(MemlibError, match="training users only"):
+        simulate(1, "test", varied=True)
+
+
+def test_no_varied_frame_is_close_to_a_held_out_one():
+    def words_of(tables):
+        frames = (frame for table in tables for frames in table.values() for frame in frames)
+        return [re.findall(r"[\w']+", (frame if isinstance(frame, str) else frame[0]).lower()) for frame in frames]
+
+    kinds = [*bank("wordings").values(), bank("small_talk")]
+    held_out = words_of(kind[split] for kind in kinds for split in ("dev", "test"))
+    pairs = product(words_of(bank("more_wordings").values()), held_out)
+    assert max(SequenceMatcher(None, *pair).ratio() for pair in pairs) <= 0.5

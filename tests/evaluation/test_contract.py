@@ -4,9 +4,9 @@ from functools import partial
 from html import escape
 
 import pytest
-from fakes import ScriptedModel, day, said, shipped_filter
+from fakes import ScriptedModel, ScriptedPolicy, day, said, shipped_filter
 
-from memlib import Entry, MemlibError, MemoryBank, PrefLSTM, Prime, Recall
+from memlib import Entry, MemlibError, MemoryBank, PrefLSTM, Prime, Recall, SaliMory
 from memlib.evaluation import contract
 from memlib.evaluation.contract import CORE_CHECKS, STORE_CHECKS, ContractError, check_memory
 from memlib.memory import instant
@@ -16,8 +16,10 @@ from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.reader import CUT_MARK, Reader
 
+METHODS = ["recent", "dense", "memorybank", "memorybank_zh", "filtered_text", "preflstm", "prime", "salimory"]
 
-@pytest.fixture(params=["recent", "dense", "memorybank", "memorybank_zh", "filtered_text", "preflstm", "prime"])
+
+@pytest.fixture(params=METHODS)
 def method(request, tiny_causal):
     return {
         "recent": Recent,
@@ -29,6 +31,7 @@ def method(request, tiny_causal):
         "filtered_text": partial(FilteredText, filter=shipped_filter(), threshold=0),
         "preflstm": partial(PrefLSTM, filter=shipped_filter(), threshold=0, abstain=False),
         "prime": partial(Prime, model=ScriptedModel(tiny_causal)),
+        "salimory": partial(SaliMory, policy=ScriptedPolicy()),
     }[request.param]
 
 
@@ -48,7 +51,8 @@ def test_a_pasted_log_is_read_within_the_budget(method, tiny_causal):
     memory.observe([said("log", f"{log}\nMy locker word is quince")])
     reading = reader.prepare(contract.LOCKER, memory.recall(contract.LOCKER, now=day(2)), day(2))
     assert len(reader.model.text_ids(log)) > 6000
-    assert reading.tokens <= 512 and contract.LOCKER in reading.prompt.text and CUT_MARK in reading.prompt.text
+    assert reading.tokens <= 512 and contract.LOCKER in reading.prompt.text
+    assert CUT_MARK in reading.prompt.text or isinstance(memory, SaliMory)  # whose profile is short
     # Recent does not search, so it shows the start of the log.
     assert method is Recent or "quince" in reading.prompt.text
 

@@ -33,6 +33,12 @@ TYPICAL_ERRORS = {
     "summaries_needed": lambda episodes, first, later: episodes // first,
     "thoughts_to_keep": lambda traces, winner: [z for z, scores in traces if scores.index(max(scores)) == winner],
     "gain_lost": lambda none, own, swapped: min(1, (own - swapped) / (own - none)),
+    "next_words": lambda words, written: [words[words.index(written[-1]) + 1], "stop"] if written else words,
+    "still_in_mind": lambda mentions, slots: list(dict.fromkeys(mentions))[-slots:],
+    "clipped_gain": lambda ratio, advantage: min(max(ratio, 0.8), 1.2) * advantage,
+    "no_spread_share": lambda groups: sum(min(group) == 1 for group in groups) / len(groups),
+    "first_at_fault": lambda kept, filed, shown: "reader" if shown else "compose",
+    "good_share": lambda pairs: sum(map(sum, pairs)) / (2 * len(pairs)),
 }
 
 

@@ -49,6 +49,7 @@ class Life:
     events: tuple[Event, ...]  # in the order of telling
     choices: Mapping[str, tuple[str, ...]]  # taste topic -> the two options that the pair is asked about
     unsaid: tuple[str, ...]  # topics that are asked about and never given
+    varied: bool = False  # also speaks in the frames of more_wordings.toml
 
     @property
     def end(self) -> datetime:

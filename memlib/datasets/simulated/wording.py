@@ -74,6 +74,7 @@ def word_event(event: Event, life: Life) -> tuple[tuple[str, Truth], tuple[str, 
     """The user's sentence and the assistant's reply, each with its truth. `event` is one of `life.events`."""
     kind, style, position = frame_kind(event), life.sessions[event.day], life.position(event)
     frames = (bank("small_talk") if kind == "small_talk" else bank("wordings")[kind])[life.split][style]
+    frames = frames + bank("more_wordings")[kind][style] if life.varied else frames
     # Frames are dealt from a shuffled deck, so a user repeats one only after using them all.
     dealt = sum(frame_kind(e) == kind and life.sessions[e.day] == style for e in life.events[:position])
     number = life.random(f"{kind}/{style}").sample(range(len(frames)), len(frames))[dealt % len(frames)]

@@ -1,0 +1,160 @@
+"""SaliMory as a memory. Only the policy's decisions are stored: the three stores are rebuilt from them."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+
+from memlib.errors import MemlibError
+from memlib.memory import Entry, Recall, Turn, instant
+from memlib.methods.salimory.grammar import STORES, Decision
+from memlib.methods.salimory.policy import Policy
+from memlib.methods.salimory.roles import Links, Role, composing, filtering, linking, noting, play
+from memlib.methods.salimory.stores import WORKING_SLOTS, Note, Stores
+from memlib.methods.stored import first
+from memlib.models.encoder import Encoder
+from memlib.models.scales import ENCODERS
+from memlib.progress import progress
+from memlib.store import Store, StorePath
+
+TURNS_A_SAVE = 256
+NOTHING = "Nothing is known about this."
+
+Result = TypeVar("Result")
+
+
+def profile_of(entries: Sequence[Entry]) -> Recall:
+    return Recall.of(entries) if entries else Recall((), NOTHING)
+
+
+class SaliMory:
+    """One model filters turns, files them in three stores, and composes a profile for each query.
+
+    Notes for a store that `stores` leaves out are not filed. `decisions` holds the lines of the latest call.
+    """
+
+    def __init__(
+        self,
+        store: StorePath = None,
+        user: str = "default",
+        *,
+        policy: Policy | None = None,
+        encoder: Encoder | str = ENCODERS["en"],
+        stores: Sequence[str] = STORES,
+        working_slots: int = WORKING_SLOTS,
+    ) -> None:
+        if not set(stores) <= set(STORES):
+            raise MemlibError(f"stores takes a list from {', '.join(STORES)}, not {stores!r}.")
+        if working_slots < 1:
+            raise MemlibError(f"working_slots must be one or more, not {working_slots}.")
+        self.policy, self.encoder = policy or Policy(), encoder if isinstance(encoder, Encoder) else Encoder(encoder)
+        self.stores, self.working_slots = tuple(stores), working_slots
+        self.decisions: list[Decision] = []
+        self._store, self._scope = Store(store, user), f"salimory {self.policy.name} {self.encoder.name}"
+        self._version: int | None = None
+        self._vectors: dict[Note, np.ndarray] = {}
+        self._links: Links = {}
+        self._start_over()
+
+    def observe(self, turns: Iterable[Turn]) -> None:
+        self.decisions = []
+        self._catch_up(self._store.add_turns(turns))
+
+    def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
+        self.decisions, vector = [], self.encoder.encode_query(query)
+        return profile_of(first(self._play(composing(self._stores_at(now), query, vector)), k))
+
+    def entries(self, *, now: datetime) -> list[Entry]:
+        """`kind` is the store. An entry pushed out of the working memory has faded."""
+        return sorted(self._stores_at(now).entries(), key=lambda entry: instant(entry.time))
+
+    def forget(self, turn_ids: Iterable[str]) -> None:
+        """An entry that a forgotten turn had retired is active again."""
+        self._store.forget(turn_ids)
+        self.policy.clear()
+        self.decisions = []
+        self._load()
+        self._version = None
+
+    def _empty(self) -> Stores:
+        return Stores(self.encoder.width, self.stores, self.working_slots)
+
+    def _start_over(self) -> None:
+        self._filed, self._latest = self._empty(), -math.inf  # and the time of the last note in it
+        self._unfiled: list[Note] = list(self._vectors)
+
+    def _play(self, role: Role[Result]) -> Result:
+        [(result, decisions)] = play(self.policy.decide, [role])
+        self.decisions += decisions
+        return result
+
+    def _stores_at(self, now: datetime) -> Stores:
+        self._catch_up()
+        if self._latest <= instant(now):
+            return self._filed
+        past = self._empty()
+        self._file(past, [note for note in self._vectors if instant(note.turn.time) <= instant(now)])
+        return past
+
+    def _catch_up(self, new: Sequence[Turn] = ()) -> None:
+        """Read the new turns, and whatever other methods and processes have stored, saving as it goes."""
+        version, known, self._version = self._store.version(), self._version, None  # stays None if this is cut short
+        unread = iter(new if version == known else self._load())
+        for turns in progress(list(iter(lambda: list(islice(unread, TURNS_A_SAVE)), [])), "Filing"):
+            notes = self._play(noting(self._play(filtering(turns))))
+            vectors = dict(zip(notes, self.encoder.encode([note.words for note in notes]), strict=True))
+            rows = [(Entry.from_turns([turn], "read", ""), b"") for turn in turns]
+            for note, vector in vectors.items():
+                entry = Entry(note.id, note.words, note.label, note.turn.time, sources=(note.turn.id,))
+                rows.append((entry, vector.astype("<f4").tobytes()))
+            self._save(rows)
+            self._vectors |= vectors
+            self._unfiled += notes
+        if self._unfiled:
+            if min(instant(note.turn.time) for note in self._unfiled) < self._latest:
+                self._start_over()
+            self._file(self._filed, self._unfiled)
+            self._latest, self._unfiled = max(instant(note.turn.time) for note in self._unfiled), []
+        self._version = version
+
+    def _file(self, stores: Stores, notes: Sequence[Note]) -> None:
+        ordered = sorted(notes, key=lambda note: instant(note.turn.time))
+        for start in progress(range(0, len(ordered), TURNS_A_SAVE), "Linking"):
+            known = len(self._links)
+            batch = {note: self._vectors[note] for note in ordered[start : start + TURNS_A_SAVE]}
+            self._play(linking(stores, batch, self._links))
+            self._save(
+                [(_link_entry(old, new, line), b"") for (old, new), line in islice(self._links.items(), known, None)]
+            )
+
+    def _save(self, rows: Sequence[tuple[Entry, bytes]]) -> None:
+        if rows:
+            with self._store.transaction():
+                # While the model wrote, another process may have read the same turns, or erased one.
+                self._store.drop_entries(self._scope, [entry.id for entry, _ in rows])
+                self._store.put_blobs(self._scope, [row for row in rows if self._store.holds(row[0].sources)])
+
+    def _load(self) -> list[Turn]:
+        """Take up the stored decisions, and return the turns that have not been read."""
+        with self._store.transaction():
+            turns, rows = {turn.id: turn for turn in self._store.turns()}, self._store.blobs(self._scope)
+        self._vectors = {}
+        for entry, blob in rows:
+            if blob:
+                part = int(entry.id.removeprefix("note#").partition(":")[0])
+                self._vectors[Note(turns[entry.sources[0]], entry.kind, entry.text, part)] = np.frombuffer(blob, "<f4")
+        notes = {note.id: note for note in self._vectors}
+        pairs = ((json.loads(entry.id), entry.text) for entry, _ in rows if entry.kind == "link")
+        self._links = {(notes[old], notes[new]): line for (old, new), line in pairs if {old, new} <= notes.keys()}
+        self._start_over()
+        read = {entry.sources[0] for entry, _ in rows if entry.kind == "read"}
+        return [turn for id, turn in turns.items() if id not in read]
+
+
+def _link_entry(old: Note, new: Note, line: str) -> Entry:
+    sources = tuple(dict.fromkeys([old.turn.id, new.turn.id]))
+    return Entry(json.dumps([old.id, new.id]), line, "link", new.turn.time, sources=sources)
