@@ -9,15 +9,16 @@ from typing import Any
 import joblib
 import pandas as pd
 
+from memlib.datasets.records import Conversation
 from memlib.datasets.simulated import simulate
-from memlib.evaluation.harness import Trial, ask
+from memlib.evaluation.harness import Trial, ask, evaluate
 from memlib.evaluation.personalization import audit
 from memlib.lessons.lesson import Lesson
 from memlib.methods.salimory.credit import by_answer, by_stage
 from memlib.methods.salimory.episodes import EPISODES_A_USER, Episode, Rollout, episodes_of, roll_out, scripted_rollout
 from memlib.methods.salimory.grammar import LINK, READ, STAGES, STORES, USE, Decision
 from memlib.methods.salimory.grpo import Recipe, reinforce
-from memlib.methods.salimory.memory import profile_of
+from memlib.methods.salimory.memory import SaliMory, profile_of
 from memlib.methods.salimory.policy import SHIPPED_POLICY, Policy
 from memlib.methods.salimory.rewards import COSTS, stage_terms, truth_reward
 from memlib.methods.salimory.supervised import imitate, labelled
@@ -68,20 +69,20 @@ class Study:
 
         return self._run("warm_up", self.policy(None), train, users, schedule)
 
-    def trained(self, arm: str, seed: int = 0) -> Run:
+    def trained(self, arm: str, seed: int = 0, *, batches: int | None = None) -> Run:
         """Train from the warm-up, or for a moment from the shipped weights. A seed sets the order and the samples."""
         policy = self.policy(SHIPPED_POLICY if self.lesson.origin == "Recorded" else self.warm_up[0])
-        count, size = self.lesson.size(quick=(2, 2), full=(self.batches, self.batch_episodes))
+        count, size = self.lesson.size(quick=(2, 2), full=(batches or self.batches, self.batch_episodes))
         schedule, recipe = Schedule(2 * count, self.learning_rate, seed, repeats=2), self.recipes.get(arm)
 
         def train(policy: Policy) -> pd.DataFrame:
             unlabelled = simulate(self.labelled_users + count * size // EPISODES_A_USER, varied=self.varied)[
                 self.labelled_users :
             ]
-            batches = _batches(episodes_of(unlabelled, self.encoder), size)
+            batched = _batches(episodes_of(unlabelled, self.encoder), size)
             if arm == "more_supervised":
-                return imitate(policy, list(map(self._labelled, batches)), schedule).drop(columns="held_out_loss")
-            return reinforce(policy, batches, self.recipes[arm], schedule, self.encoder)
+                return imitate(policy, list(map(self._labelled, batched)), schedule).drop(columns="held_out_loss")
+            return reinforce(policy, batched, self.recipes[arm], schedule, self.encoder)
 
         settings = recipe and (recipe.samples, recipe.branches, recipe.temperature)
         folder, curve = self._run(f"{arm}-{seed}", policy, train, size, schedule, settings, COSTS)
@@ -103,6 +104,12 @@ class Study:
         build = partial(self.lesson.arms.build, method, everyone=self.everyone)
         trials = (trial for user in self.users for trial in ask(build(user), user))
         return self._rows(lambda: audit(list(trials), self.reader, method), method, self.lesson.arms.writer)
+
+    def transfer(self, adapter: Path, conversations: Sequence[Conversation]) -> pd.DataFrame:
+        """`SaliMory` through the harness, on conversations that have no truths."""
+        policy, asked = self.policy(adapter), [question.id for one in conversations for question in one.questions]
+        make = partial(SaliMory, policy=policy, encoder=self.encoder)
+        return self._rows(partial(evaluate, make, conversations, self.reader, name="salimory"), policy.name, asked)
 
     def settle(self, parts: Sequence[pd.DataFrame], **tolerances: float) -> pd.DataFrame:
         return self.lesson.settle("salimory", pd.concat(parts), self.data, (), **tolerances)

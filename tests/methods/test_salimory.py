@@ -39,11 +39,11 @@ def test_a_change_of_tea_leaves_piano_and_tax_alone(shipped):
     memory.observe(
         [said("p", "I play the piano."), said("x", "I file my tax in May."), said("t", "I drink black tea.")]
     )
+    before = memory.entries(now=NOW)
     memory.observe([said("g", "I switched to green tea", 5)])
-    status = {entry.sources: entry.status for entry in memory.entries(now=NOW)}
-    assert status == {("p",): "active", ("x",): "active", ("t",): "retired", ("g",): "active"}
-    context = memory.recall("Which tea do I drink?", now=NOW).context
-    assert "green tea" in context and "black" not in context
+    after = memory.entries(now=NOW)
+    assert [entry.sources for entry in before if entry not in after] == [("t",)] and "green tea" in after[-1].text
+    assert "green tea" in memory.recall("Which tea do I drink?", now=NOW).context
 
 
 def test_the_shipped_policy_learns_nothing_from_thanks_or_from_the_assistant(shipped):

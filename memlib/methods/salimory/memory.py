@@ -103,17 +103,9 @@ class SaliMory:
     def _catch_up(self, new: Sequence[Turn] = ()) -> None:
         """Read the new turns, and whatever other methods and processes have stored, saving as it goes."""
         version, known, self._version = self._store.version(), self._version, None  # stays None if this is cut short
-        unread = iter(new if version == known else self._load())
-        for turns in progress(list(iter(lambda: list(islice(unread, TURNS_A_SAVE)), [])), "Filing"):
-            notes = self._play(noting(self._play(filtering(turns))))
-            vectors = dict(zip(notes, self.encoder.encode([note.words for note in notes]), strict=True))
-            rows = [(Entry.from_turns([turn], "read", ""), b"") for turn in turns]
-            for note, vector in vectors.items():
-                entry = Entry(note.id, note.words, note.label, note.turn.time, sources=(note.turn.id,))
-                rows.append((entry, vector.astype("<f4").tobytes()))
-            self._save(rows)
-            self._vectors |= vectors
-            self._unfiled += notes
+        unread = new if version == known else self._load()
+        for start in progress(range(0, len(unread), TURNS_A_SAVE), "Reading"):
+            self._read(unread[start : start + TURNS_A_SAVE])
         if self._unfiled:
             if min(instant(note.turn.time) for note in self._unfiled) < self._latest:
                 self._start_over()
@@ -121,9 +113,20 @@ class SaliMory:
             self._latest, self._unfiled = max(instant(note.turn.time) for note in self._unfiled), []
         self._version = version
 
+    def _read(self, turns: Sequence[Turn]) -> None:
+        notes = self._play(noting(self._play(filtering(turns))))
+        vectors = dict(zip(notes, self.encoder.encode([note.words for note in notes]), strict=True))
+        rows = [(Entry.from_turns([turn], "read", ""), b"") for turn in turns]
+        for note, vector in vectors.items():
+            entry = Entry(note.id, note.words, note.label, note.turn.time, sources=(note.turn.id,))
+            rows.append((entry, vector.astype("<f4").tobytes()))
+        self._save(rows)
+        self._vectors |= vectors
+        self._unfiled += notes
+
     def _file(self, stores: Stores, notes: Sequence[Note]) -> None:
         ordered = sorted(notes, key=lambda note: instant(note.turn.time))
-        for start in progress(range(0, len(ordered), TURNS_A_SAVE), "Linking"):
+        for start in progress(range(0, len(ordered), TURNS_A_SAVE), "Filing"):
             known = len(self._links)
             batch = {note: self._vectors[note] for note in ordered[start : start + TURNS_A_SAVE]}
             self._play(linking(stores, batch, self._links))
