@@ -13,7 +13,7 @@ CURVE_LABELS = {
     **{stage: f"True {stage} term (0 to 1)" for stage in STAGES},
     "no_spread": "Share of groups with no spread",
     "kept": "Share of turns kept",
-    "kl": "KL from the warm-up (nats a token)",
+    "kl": "KL (nats a token)",
     "clipped": "Share of tokens outside the clip",
 }
 WINDOW = 12

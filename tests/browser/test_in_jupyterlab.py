@@ -152,7 +152,7 @@ def test_the_stores_widget(run_in_lab, tmp_path):
     say.fill("I absolutely love jazz.")
     say.press("Enter")
     expect(stores).to_contain_text("I like jazz")
-    ask.fill("Where do I live?")
+    ask.fill("Which city do I live in?")
     ask.press("Enter")
     expect(page.locator(".memlib-profile")).to_contain_text("Ana: I moved to Graz")
 
