@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from memlib.errors import MemlibError
@@ -18,7 +18,7 @@ def instant(time: datetime) -> float:
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
 
-def spell_date(time: datetime) -> str:
+def spell_date(time: date) -> str:
     return f"{time.day} {time:%B %Y}"
 
 

@@ -11,6 +11,7 @@ from memlib.errors import MemlibError
 from memlib.evaluation.controls import Oracle, WrongUser
 from memlib.memory import Memory
 from memlib.methods.baselines import Dense, FullContext, NoMemory, Recent
+from memlib.methods.hybrid import Hybrid
 from memlib.methods.memorybank import MemoryBank
 from memlib.methods.preflstm import PreferenceFilter, PrefLSTM
 from memlib.methods.prime import Prime
@@ -57,6 +58,8 @@ class Arms:
             "preflstm": self._preflstm,
             "prime": self._prime,
             "salimory": self._salimory,
+            "hybrid": lambda: Hybrid(encoder=self.encoder),
+            "hybrid_reranked": lambda: Hybrid(encoder=self.encoder, rerank=True),
             "oracle": lambda: Oracle(conversation),
             "wrong_user": lambda: WrongUser(conversation, everyone, self.encoder),
         }

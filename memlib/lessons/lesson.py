@@ -1,11 +1,12 @@
 """A lesson's settings: its scale, its models, and what becomes of the rows that it scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+import joblib
 import pandas as pd
 
 from memlib.evaluation.arms import Arms
@@ -60,6 +61,17 @@ class Lesson:
     def folder(self, name: str) -> Path:
         """For weights that the lesson trains. It is outside git."""
         return RUNS / self.scale.name / "checkpoints" / name
+
+    def kept(self, name: str, make: Callable[[], pd.DataFrame], key: object, is_stale: bool = False) -> pd.DataFrame:
+        """Beyond quick, each table is made once, so that a lesson resumes arm by arm."""
+        if self.is_quick:
+            return make()
+        file = cache_folder() / f"{name}-{joblib.hash(repr(key))}.json"
+        if is_stale or not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            make().to_json(file.with_suffix(".part"), orient="table", index=False)
+            file.with_suffix(".part").replace(file)
+        return pd.read_json(file, orient="table")
 
     def settle(
         self, name: str, rows: pd.DataFrame, data: str, models: Sequence[str] = (), **tolerances: float

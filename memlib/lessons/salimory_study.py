@@ -25,7 +25,6 @@ from memlib.methods.salimory.supervised import imitate, labelled
 from memlib.models.reader import Reader
 from memlib.models.split import Trunk
 from memlib.models.training import Schedule
-from memlib.paths import cache_folder
 
 Run = tuple[Path, pd.DataFrame]  # an adapter's folder, and its learning curve
 
@@ -123,7 +122,8 @@ class Study:
         return rows.join(pd.DataFrame(map(stage_terms, rollouts)))
 
     def _rows(self, score: Callable[[], pd.DataFrame], *settings: Any) -> pd.DataFrame:
-        return self._kept("rows", score, (*settings, self.reader.model.name, [user.user for user in self.users]))
+        key = (*settings, self.reader.model.name, [user.user for user in self.users])
+        return self.lesson.kept("salimory/rows", score, key)
 
     def _labelled(self, episodes: Sequence[Episode]) -> list[Decision]:
         return [decision for episode in episodes for decision in labelled(episode, self.encoder)]
@@ -137,18 +137,7 @@ class Study:
             policy.save(folder)
             return curve
 
-        return folder, self._kept("curve", train_and_save, folder.name, is_stale=not folder.exists())
-
-    def _kept(self, kind: str, make: Callable[[], pd.DataFrame], key: Any, is_stale: bool = False) -> pd.DataFrame:
-        """Beyond quick, each table is made once, so that a lesson resumes arm by arm."""
-        if self.lesson.is_quick:
-            return make()
-        file = cache_folder() / "salimory" / f"{kind}-{joblib.hash(repr(key))}.json"
-        if is_stale or not file.exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            make().to_json(file.with_suffix(".part"), orient="table", index=False)
-            file.with_suffix(".part").replace(file)
-        return pd.read_json(file, orient="table")
+        return folder, self.lesson.kept("salimory/curve", train_and_save, folder.name, is_stale=not folder.exists())
 
 
 def _batches(episodes: Sequence[Episode], size: int) -> list[Sequence[Episode]]:

@@ -1,11 +1,13 @@
 """What the methods that search a store have in common."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, datetime
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,20 +18,17 @@ from memlib.search import VectorIndex
 from memlib.store import Store, StorePath
 
 
-def first(entries: Iterable[Entry], k: int) -> list[Entry]:
+Item = TypeVar("Item")
+
+
+def first(entries: Iterable[Item], k: int) -> list[Item]:
     if k < 0:
         raise MemlibError(f"k must be zero or more, not {k}.")
     return list(islice(entries, k))
 
 
-class StoredMemory:
-    """Keeps one method's entries, in the store and in a FAISS index, in step with the user's turns.
-
-    A subclass names the `kind` of its verbatim entries, and may group a day's turns into them in its own way.
-    """
-
-    kind = "turn"
-    searched_kinds: tuple[str, ...] = ("turn",)
+class StoreView(ABC):
+    """A method's picture of one user's store, read again whenever someone else has written to it."""
 
     def __init__(self, store: StorePath, user: str, encoder: Encoder | str, scope: str) -> None:
         self.encoder = encoder if isinstance(encoder, Encoder) else Encoder(encoder)
@@ -37,6 +36,44 @@ class StoredMemory:
         self._scope = f"{scope} {self.encoder.name}"
         self._version: int | None = None
         self._catch_up()
+
+    def forget(self, turn_ids: Iterable[str]) -> None:
+        self._version = None
+        self._store.forget(turn_ids)
+        self._catch_up()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A transaction over an up-to-date view. If it fails, the view is read again from the store."""
+        try:
+            with self._store.transaction():
+                if self._version != self._store.version():
+                    self._version = self._store.version()
+                    self._load()
+                yield
+        except BaseException:
+            self._version = None
+            raise
+
+    def _catch_up(self) -> None:
+        """Take in what other methods and processes have stored or erased."""
+        if self._version != self._store.version():
+            with self._writing():
+                pass
+
+    @abstractmethod
+    def _load(self) -> None:
+        """Build the picture afresh, and write any entries that the turns still lack."""
+
+
+class StoredMemory(StoreView):
+    """Keeps one method's entries, in the store and in a FAISS index, in step with the user's turns.
+
+    A subclass names the `kind` of its verbatim entries, and may group a day's turns into them in its own way.
+    """
+
+    kind = "turn"
+    searched_kinds: tuple[str, ...] = ("turn",)
 
     def group(self, day: Sequence[Turn]) -> list[list[Turn]]:
         return [[turn] for turn in day]
@@ -56,11 +93,6 @@ class StoredMemory:
         past = [entry for entry in self._entries.values() if instant(entry.time) <= instant(now)]
         return sorted(past, key=lambda entry: instant(entry.time))
 
-    def forget(self, turn_ids: Iterable[str]) -> None:
-        self._version = None
-        self._store.forget(turn_ids)
-        self._catch_up()
-
     def _search(self, query: str, now: datetime) -> Iterator[Entry]:
         """Entries from no later than `now`, by falling cosine."""
         self._catch_up()
@@ -68,26 +100,7 @@ class StoredMemory:
             if instant(self._entries[id].time) <= instant(now):
                 yield replace(self._entries[id], score=score)
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        """A transaction over an up-to-date view. If it fails, the view is read again from the store."""
-        try:
-            with self._store.transaction():
-                if self._version != self._store.version():
-                    self._load()
-                yield
-        except BaseException:
-            self._version = None
-            raise
-
-    def _catch_up(self) -> None:
-        """Take in what other methods and processes have stored or erased."""
-        if self._version != self._store.version():
-            with self._writing():
-                pass
-
     def _load(self) -> None:
-        self._version = self._store.version()
         self._days: dict[date, list[Turn]] = defaultdict(list)
         for turn in self._store.turns():
             self._days[turn.time.date()].append(turn)

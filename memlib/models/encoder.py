@@ -21,6 +21,11 @@ def _load(name: str) -> SentenceTransformer:
         return SentenceTransformer(name, device=str(best_device()), model_kwargs={"dtype": best_dtype()})
 
 
+def is_latin(text: str) -> bool:
+    letters = [unicodedata.name(letter, "").startswith("LATIN") for letter in text if letter.isalpha()]
+    return 2 * sum(letters) >= len(letters)
+
+
 class Encoder:
     """Texts to unit vectors. `remember=True` keeps each text's vector: for experiments that replay a benchmark."""
 
@@ -40,13 +45,15 @@ class Encoder:
             known.update(zip(new, vectors / np.linalg.norm(vectors, axis=1, keepdims=True), strict=True))
         return np.array([known[text] for text in texts], np.float32).reshape(len(texts), self.width)
 
+    def reads(self, text: str) -> bool:
+        """To an English encoder, another script's words are all one unknown token, and a ranking is noise."""
+        return is_latin(text) or self._is_multilingual
+
     def encode_query(self, query: str) -> np.ndarray:
-        letters = [unicodedata.name(letter, "").startswith("LATIN") for letter in query if letter.isalpha()]
-        # Another script's words would all be one unknown token, and the ranking would be noise.
-        if 2 * sum(letters) < len(letters) and not self._is_multilingual:
+        if not self.reads(query):
             raise MemlibError(
                 f"The encoder {self.name} reads English only. "
-                f'Use MemoryBank(language="zh"), or encoder="{ENCODERS["zh"]}".'
+                f'Use Hybrid(), MemoryBank(language="zh"), or encoder="{ENCODERS["zh"]}".'
             )
         return self.encode([query])[0]
 

@@ -8,6 +8,7 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 READER_MODEL = "google/flan-t5-base"
 GPU_MODEL = "Qwen/Qwen2.5-7B-Instruct"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 FILTER_ENCODER = "FacebookAI/roberta-base"
 ENCODERS = {
     "en": "sentence-transformers/all-MiniLM-L6-v2",

@@ -1,0 +1,75 @@
+"""The head-to-head: any method on any conversations, under a shared reader or on the small model's own weights."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from string import ascii_uppercase
+
+import pandas as pd
+
+from memlib.datasets.records import Conversation, Question
+from memlib.evaluation.arms import Method
+from memlib.evaluation.following import CHOICE
+from memlib.evaluation.harness import Trial, ask, grade
+from memlib.lessons.lesson import Lesson
+from memlib.memory import Memory
+from memlib.methods.memorybank import MemoryBank
+from memlib.methods.prime import Prime
+from memlib.models.reader import QUIZ, Reader, Style
+from memlib.progress import progress
+
+LETTERED = Style("{context}\n\nThe user asks: {question}\nAnswer:")
+
+
+class Contest:
+    """With `own_backbone`, the reader is the model that Pref-LSTM's soft tokens and PRIME's adapter fit."""
+
+    def __init__(self, lesson: Lesson, own_backbone: bool = False) -> None:
+        self.lesson, self.own_backbone = lesson, own_backbone
+        model = lesson.model(lesson.scale.frozen_model if own_backbone else lesson.scale.reader_model)
+        self.reader = Reader(model)
+
+    def build(self, method: Method, conversation: Conversation, among: Sequence[Conversation] = ()) -> Memory:
+        if method == "memorybank_exchanges":  # for where its summaries would take hours
+            return MemoryBank(model=None, encoder=self.lesson.arms.encoder)
+        if method != "prime":
+            return self.lesson.arms.build(method, conversation, among)
+        writer = self.reader.model if self.own_backbone else self.lesson.model(self.lesson.scale.chat_model)
+        return Prime(model=writer, encoder=self.lesson.arms.encoder, adapter=self.own_backbone)
+
+    def score(
+        self, method: str, conversations: Sequence[Conversation], among: Sequence[Conversation] = ()
+    ) -> pd.DataFrame:
+        """A row for each question. A long run resumes conversation by conversation."""
+        parts = []
+        for one in progress(conversations, method):
+            key = (method, self.reader.model.name, self.lesson.scale.chat_model, one.turns, one.questions)
+            score = partial(self._score, method, one, among or conversations)
+            parts.append(self.lesson.kept("contest/rows", score, key))
+        return pd.concat(parts, ignore_index=True)
+
+    def _score(self, method: str, conversation: Conversation, among: Sequence[Conversation]) -> pd.DataFrame:
+        trials = ask(self.build(method, conversation, among), conversation)
+        return self.grade(trials, method).assign(turns=len(conversation.turns))
+
+    def grade(self, trials: Sequence[Trial], method: str) -> pd.DataFrame:
+        posed: dict[int, tuple[Style, list[Trial]]] = {}
+        for trial in trials:
+            style, question = self.pose(trial.question)
+            posed.setdefault(id(style), (style, []))[1].append(replace(trial, question=question))
+        parts = [grade(alike, Reader(self.reader.model, style), method) for style, alike in posed.values()]
+        return pd.concat(parts, ignore_index=True)
+
+    def pose(self, question: Question) -> tuple[Style, Question]:
+        """How the reader is asked. The memory has already been asked, without any options."""
+        if question.options and self.own_backbone:
+            return CHOICE, question  # the soft tokens were trained to steer a choice that follows "I suggest"
+        if all(option in question.text for option in question.options):
+            return QUIZ, question
+        # Scored by their own likelihood, whole sentences hardly respond to the context.
+        letters = {option: f"({letter})" for option, letter in zip(question.options, ascii_uppercase, strict=False)}
+        listed = "\n".join(f"{letter} {option}" for option, letter in letters.items())
+        text = f"{question.text}\nWhich reply best fits the user's preferences above?\nOptions:\n{listed}"
+        return LETTERED, replace(
+            question, text=text, options=(*letters.values(),), answer=letters[question.answer or ""]
+        )

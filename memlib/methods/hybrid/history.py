@@ -1,0 +1,140 @@
+"""One user's turns as arrays, with all that can be known about each before a question is asked."""
+
+import math
+import re
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from memlib.memory import Entry, Turn, instant
+from memlib.methods.hybrid.changes import read_claims
+from memlib.methods.hybrid.periods import relative_periods
+from memlib.search import KeywordIndex
+
+NONE = -1
+FIRST_PERSON = re.compile(r"\b(?:i|im|me|my|we|our)\b|我", re.IGNORECASE)
+LEAST_SIMILAR_CHANGE = 0.3
+RIVAL_CLAIMS = 64  # a change is compared with this many of the latest claims for each of its terms
+
+
+class Column:
+    """An array that doubles when it is full, so that appending takes constant time on average."""
+
+    def __init__(self, dtype: type, *width: int) -> None:
+        self._array, self._used = np.zeros((64, *width), dtype), 0
+
+    def append(self, value: Any) -> None:
+        if self._used == len(self._array):
+            larger = np.zeros((2 * self._used, *self._array.shape[1:]), self._array.dtype)
+            larger[: self._used] = self._array
+            self._array = larger
+        self._array[self._used] = value
+        self._used += 1
+
+    @property
+    def all(self) -> np.ndarray:
+        return self._array[: self._used]
+
+
+class History:
+    """Rows are numbered as they arrive, which may be in any order of time."""
+
+    def __init__(self, width: int) -> None:
+        self.entries: list[Entry] = []
+        self.keywords, self.vectors = KeywordIndex(), Column(np.float32, width)
+        self.speakers: dict[str, int] = {}
+        self.time, self.day = Column(np.float64), Column(np.int32)
+        self.speaker, self.session = Column(np.int32), Column(np.int32)
+        self.before, self.after = Column(np.int32), Column(np.int32)  # the neighbouring rows in the session, or NONE
+        self.is_user, self.asks, self.is_dated = Column(bool), Column(bool), Column(bool)
+        self.first_person, self.new_words = Column(np.int32), Column(np.int32)
+        self.periods = Column(np.int32, 3)  # a row, and the first and last day of a period that it speaks of
+        self.superseded_by: dict[int, list[int]] = defaultdict(list)
+        self._sessions: dict[Hashable, tuple[int, list[int]]] = {}
+        self._first_said: dict[str, int] = {}
+        self._claims: dict[tuple[str, str], list[int]] = defaultdict(list)  # by speaker and term, oldest first
+        self._changes: dict[int, list[tuple[str, str]]] = {}
+        self._ended: dict[int, int] = {}
+        self._latest_change = -math.inf
+
+    def add(self, entries: Sequence[Entry], turns: Sequence[Turn], vectors: Sequence[np.ndarray]) -> None:
+        """Each entry quotes its turn, or a piece of it, after the speaker's name."""
+        start = len(self.entries)
+        is_late = any(instant(turn.time) < self._latest_change for turn in turns)
+        for entry, turn, vector in zip(entries, turns, vectors, strict=True):
+            self._add(entry, turn, vector)
+        # A turn that arrives late may be the one that an earlier arrival supersedes.
+        for row in list(self._changes) if is_late else range(start, len(self.entries)):
+            if row in self._changes:
+                self._link(row)
+
+    def order(self, row: int) -> tuple[float, int]:
+        return self.time.all[row], row
+
+    def _add(self, entry: Entry, turn: Turn, vector: np.ndarray) -> None:
+        row, text = len(self.entries), entry.text.removeprefix(f"{turn.speaker}: ")
+        self.entries.append(entry)
+        self.vectors.append(vector)
+        self.time.append(instant(turn.time))
+        self.day.append(turn.time.toordinal())
+        self.speaker.append(self.speakers.setdefault(turn.speaker, len(self.speakers)))
+        self.is_user.append(turn.role == "user")
+        self.asks.append("?" in text or "？" in text)
+        self.first_person.append(len(FIRST_PERSON.findall(text)))
+        periods = [period for _, period in relative_periods(text, turn.time.date())]
+        self.is_dated.append(bool(periods))
+        for period in periods:
+            self.periods.append((row, period.first.toordinal(), period.last.toordinal()))
+        self._count_new_words(row, self.keywords.add(text))
+        self._place(row, turn.time.date() if turn.session is None else turn.session)
+        if turn.role == "user" and self.first_person.all[row]:
+            self._file_claims(row, turn.speaker, text)
+
+    def _count_new_words(self, row: int, terms: Sequence[str]) -> None:
+        self.new_words.append(0)
+        counts, times = self.new_words.all, self.time.all
+        for term in terms:
+            first = self._first_said.get(term)
+            if first is None or times[row] < times[first]:
+                self._first_said[term] = row
+                counts[row] += 1
+                if first is not None:
+                    counts[first] -= 1
+
+    def _place(self, row: int, session: Hashable) -> None:
+        number, rows = self._sessions.setdefault(session, (len(self._sessions), []))
+        place = bisect(rows, self.order(row), key=self.order)
+        self.session.append(number)
+        self.before.append(rows[place - 1] if place else NONE)
+        self.after.append(rows[place] if place < len(rows) else NONE)
+        if place:
+            self.after.all[rows[place - 1]] = row
+        if place < len(rows):
+            self.before.all[rows[place]] = row
+        rows.insert(place, row)
+
+    def _file_claims(self, row: int, speaker: str, text: str) -> None:
+        claims = read_claims(text, self.keywords.terms)
+        for term in claims.standing:
+            rows = self._claims[speaker, term]
+            rows.insert(bisect(rows, self.order(row), key=self.order), row)
+        if claims.changed:
+            self._changes[row] = [(speaker, term) for term in sorted(claims.changed)]
+            self._latest_change = max(self._latest_change, self.time.all[row])
+
+    def _link(self, change: int) -> None:
+        """A change supersedes the most similar of its speaker's earlier claims that share a term with it."""
+        if change in self._ended:
+            self.superseded_by[self._ended.pop(change)].remove(change)
+        rivals = []
+        for rows in (self._claims[key] for key in self._changes[change]):
+            end = bisect(rows, self.order(change), key=self.order) - 1
+            rivals += rows[max(0, end - RIVAL_CLAIMS) : end]
+        rivals = [row for row in rivals if self.entries[row].sources != self.entries[change].sources]
+        similarity = self.vectors.all[rivals] @ self.vectors.all[change]
+        if rivals and similarity.max() >= LEAST_SIMILAR_CHANGE:
+            self._ended[change] = rivals[similarity.argmax()]
+            self.superseded_by[self._ended[change]].append(change)
