@@ -83,10 +83,10 @@ def _parser() -> argparse.ArgumentParser:
 
     commands.add_parser("figures", help="redraw figures/ from the recorded results").set_defaults(action=figures)
 
-    command = commands.add_parser("evaluate", help="score a method on a LoCoMo or MemoryBank file")
+    command = commands.add_parser("evaluate", help="score a method on a LoCoMo, LongMemEval or MemoryBank file")
     command.add_argument("file", metavar="FILE")
-    methods = "none, recent, full, dense, memorybank, preflstm, prime, salimory, oracle, wrong_user or module:Class"
-    command.add_argument("--method", required=True, metavar="M", help=methods)
+    methods = "hybrid (the default), hybrid_reranked, none, recent, full, dense, memorybank, preflstm, prime, salimory, oracle, wrong_user or module:Class"
+    command.add_argument("--method", default="hybrid", metavar="M", help=methods)
     command.add_argument("--retrieval-only", action="store_true", help="score recall, and write no answers")
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.add_argument("--reader", default=READER_MODEL, metavar="MODEL", help="answers (default: %(default)s)")

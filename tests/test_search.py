@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from memlib.search import FIRST_FETCH, VectorIndex
+from memlib.search import FIRST_FETCH, KeywordIndex, VectorIndex
 
 
 def index_of(vectors):
@@ -31,3 +31,17 @@ def test_an_id_can_be_removed_and_added_again():
     assert list(index.ranked(query)) == [("1", 2), ("2", 1)]
     index.add(["0"], -vectors[:1])
     assert list(index.ranked(query)) == [("1", 2), ("2", 1), ("0", -3)]
+
+
+def test_bm25_agrees_with_a_case_worked_by_hand():
+    index = KeywordIndex()
+    for text in ("the cat sat", "cats and cats purr", "dogs bark", "a cat from the future"):
+        index.add(text)
+    [earned] = index.scores("my cat", np.array([True, True, True, False]))
+    damping = 1.2 * (0.5 + 0.5 * np.array([2, 3]) / (7 / 3))
+    assert np.allclose(earned, [2.2 / (1 + damping[0]), 4.4 / (2 + damping[1]), 0, 0])
+
+
+def test_terms_ignore_case_accents_and_endings_in_any_script():
+    terms = KeywordIndex().terms
+    assert terms("The CAFÉS") == terms("cafe") and terms("花生过敏")[-1] == "过敏" and terms("मुझे चाय") == ["मुझे", "चाय"]

@@ -7,15 +7,17 @@ from typing import Any
 import pandas as pd
 
 from memlib.datasets.locomo import ADVERSARIAL, CATEGORIES
+from memlib.datasets.longmemeval import ABSTENTION
 from memlib.datasets.records import Benchmark
 from memlib.metrics import STAGES, Interval, interval
 
+UNANSWERABLE = (ADVERSARIAL, ABSTENTION)
 METRICS = {"recall_at_5": "recall@5", "recall_at_10": "recall@10", "f1": "answer F1"}
 
 
 def summarise(rows: pd.DataFrame, benchmark: Benchmark) -> dict[str, Any]:
-    """Plain data for JSON. Adversarial questions stand apart, because always declining would win them all."""
-    answerable = rows[rows["category"] != ADVERSARIAL]
+    """Plain data for JSON. Questions with no answer stand apart, because always declining would win them all."""
+    answerable = rows[~rows["category"].isin(UNANSWERABLE)]
     summary = {
         "method": rows["method"].iloc[0],
         "conversations": rows["user"].nunique(),
@@ -45,7 +47,7 @@ def _scores(rows: pd.DataFrame) -> dict[str, Any]:
 
 def as_text(summary: dict[str, Any]) -> str:
     categories = {f"{key} {CATEGORIES.get(key, '')}": scores for key, scores in summary["categories"].items()}
-    apart = {name: categories.pop(name) for name in list(categories) if name.startswith(ADVERSARIAL)}
+    apart = {name: categories.pop(name) for name in list(categories) if name.startswith(UNANSWERABLE)}
     table = {
         name: {"questions": scores["questions"]}
         | {label: _spelled(scores[metric]) for metric, label in METRICS.items() if metric in scores}
@@ -62,7 +64,7 @@ def as_text(summary: dict[str, Any]) -> str:
             f"Reading takes {summary['tokens']:.0f} tokens and {summary['read_seconds']:.2f} s a question.",
             f"Empty or unfinished answers: {summary['format_failures']}.",
             f"Wrong answers, by the first stage to fail: {_counted(summary['failures'])}.",
-            *["An adversarial question scores an F1 of 1 for declining, and 0 otherwise."] * bool(apart),
+            *["A question with no answer scores an F1 of 1 for declining, and 0 otherwise."] * bool(apart),
         ]
     return "\n".join([*lines, f"In the file: {_counted(summary['label_repairs'])}."])
 

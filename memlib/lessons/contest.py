@@ -1,7 +1,8 @@
 """The head-to-head: any method on any conversations, under a shared reader or on the small model's own weights."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from string import ascii_uppercase
 
@@ -12,7 +13,7 @@ from memlib.evaluation.arms import Method
 from memlib.evaluation.following import CHOICE
 from memlib.evaluation.harness import Trial, ask, grade
 from memlib.lessons.lesson import Lesson
-from memlib.memory import Memory
+from memlib.memory import Memory, Turn, call_optional
 from memlib.methods.memorybank import MemoryBank
 from memlib.methods.prime import Prime
 from memlib.models.reader import QUIZ, Reader, Style
@@ -47,6 +48,25 @@ class Contest:
             score = partial(self._score, method, one, among or conversations)
             parts.append(self.lesson.kept("contest/rows", score, key))
         return pd.concat(parts, ignore_index=True)
+
+    def cost(self, method: str, conversation: Conversation) -> pd.DataFrame:
+        """Processor seconds to write a turn, and to recall and answer a question, with nothing cached."""
+        models = {role: name for role, name in asdict(self.lesson.scale).items() if role != "name"}
+        uncached = Contest(Lesson("51", **models), self.own_backbone)
+        # A first, tiny conversation loads the models.
+        first = replace(conversation, turns=(Turn("hello", "user", "I live in Graz.", conversation.turns[0].time),))
+        uncached._score(method, replace(first, questions=(Question("q", "Where?", first.turns[0].time, "", ""),)), ())
+        memory, now = uncached.build(method, conversation), conversation.questions[0].time
+        started = time.process_time()
+        memory.observe(conversation.turns)
+        call_optional(memory, "consolidate", now=now)
+        written = time.process_time()
+        uncached.grade(ask(memory, replace(conversation, turns=())), method)
+        seconds = {
+            "write_seconds": (written - started) / len(conversation.turns),
+            "answer_seconds": (time.process_time() - written) / len(conversation.questions),
+        }
+        return pd.DataFrame([{"method": method, "seed": 0, "user": conversation.user, "question": "all"} | seconds])
 
     def _score(self, method: str, conversation: Conversation, among: Sequence[Conversation]) -> pd.DataFrame:
         trials = ask(self.build(method, conversation, among), conversation)

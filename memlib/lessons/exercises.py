@@ -154,6 +154,27 @@ EXERCISES = {
         Case(([[True, True], [False, False]],), 0.5, "Return the share of pairs."),
         Case(([[True, False], [False, True]],), 0.0, "One right answer in a pair is what ignoring the user earns."),
     ],
+    "days_back": [
+        Case((4, 0), 4, "On a Friday (4), last Monday (0) was four days ago."),
+        Case((0, 4), 3, "Count back across the weekend."),
+        Case((4, 4), 7, "On a Friday, last Friday is not today."),
+    ],
+    "best_nearby": [
+        Case(
+            ([1, 5, 2, 0], [1, 1, 1, 1]), [5, 5, 5, 2], "Take the best of the turn, the one before and the one after."
+        ),
+        Case(([1, 9, 2], [1, 2, 2]), [1, 9, 9], "A neighbour in another session is no neighbour."),
+        Case(([1, 0, 0, 9], [1, 1, 1, 1]), [1, 1, 9, 9], "The first turn has none before it: index -1 is the last."),
+    ],
+    "unbeaten": [
+        Case(({"a": [0.5, 100], "b": [0.6, 50]},), ["b"], "Drop a method if another is as accurate and as cheap."),
+        Case(({"a": [0.5, 10], "b": [0.6, 50]},), ["a", "b"], "A cheap method stays, though another is more accurate."),
+        Case(({"a": [0.5, 10], "b": [0.5, 50]},), ["a"], "With equal accuracy, the cheaper wins."),
+    ],
+    "questions_to_repay": [
+        Case((30, 0.2, 0.5), 100, "Divide the extra writing by what each answer saves."),
+        Case((30, 0.6, 0.5), math.inf, "If its answers are no faster, it never repays: return math.inf."),
+    ],
 }
 
 

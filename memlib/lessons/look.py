@@ -17,6 +17,7 @@ from memlib.memory import one_line
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, SKY, GREEN, ORANGE, RED, PINK = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7"
+WINE, OLIVE = "#882255", "#999933"  # Tol's, for when six are too few
 INK, GREY, PALE = "#222222", "#777777", "#C4C4C4"
 METHOD_COLOURS = {
     "none": PALE, "wrong_user": GREY, "recent": ORANGE, "full": PINK, "dense": SKY, "memorybank": BLUE, "oracle": INK,
@@ -29,12 +30,15 @@ METHOD_COLOURS = {
     "tokens": SKY, "slots": PINK, "read": BLUE, "words": GREEN, "longest": GREY, "odd_one_out": GREY,
     "popularity": GREY, "logistic": PINK, "logistic_tags": PINK, "mean_rating": GREY, "untuned": PALE, "complete": RED,
     "relevant": SKY, "tsa": BLUE, "hsumm": PINK, "pkr": PINK, "ntp": ORANGE, "cig": RED, "tft": BLUE, "dpo": SKY,
-    "simpo": GREEN, "no_thinking": BLUE, "generic_cot": RED, "prime": GREEN,
+    "simpo": GREEN, "no_thinking": BLUE, "generic_cot": RED, "prime": OLIVE,
     "similar": SKY, "swapped": GREY, "opposite": RED, "tft_swapped": GREY, "thinking_alone": PINK,
     "logistic_and_mean": PINK, "one_adapter": SKY,
     "untrained": PALE, "warm_up": ORANGE, "more_supervised": PINK, "answer_only": RED, "stage_wise": BLUE,
     "salimory": GREEN, "perfect": INK, "only_filter": BLUE, "free_noise": RED,
     "plain_wordings": GREY, "no_fact": GREY, "no_preference": GREY, "no_working": GREY,
+    "hybrid": RED, "hybrid_reranked": WINE, "preflstm": PINK, "memorybank_exchanges": GREY,
+    "meaning": BLUE, "+ keywords": SKY, "+ neighbours": GREEN, "+ speaker": ORANGE, "+ dates": RED, "+ salience": PINK,
+    "+ re-ranking": WINE, "as_said": GREY, "with_dates": RED,
     "en_random": GREY, "en_as_published": SKY, "en": BLUE, "zh_random": GREY, "zh_as_published": SKY, "zh": BLUE,
 }  # fmt: skip
 

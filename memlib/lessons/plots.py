@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from memlib.lessons.look import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, canvas, colour_of
 from memlib.metrics import STAGES, Interval, balanced_interval, interval
@@ -27,7 +28,10 @@ LABELS = {
     "good_personalization": "Good Personalization",
     "bad_personalization": "Bad Personalization",
     "declined": "Share declined",
+    "share": "Share",
     "tokens": "Prompt tokens a question",
+    "write_seconds": "Seconds to write a turn",
+    "answer_seconds": "Seconds to recall and answer",
     "read_seconds": "Seconds to read a question",
 }
 
@@ -106,6 +110,26 @@ def trend(
         axes.set_xticks(ticks := sorted(rows[column].unique()), map(str, ticks))
         axes.set(title=kind, xlabel=label)
     panels[0].set(ylabel=LABELS.get(metric, metric), ylim=(0, 1.03))
+    panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+def against_cost(rows: pd.DataFrame, metric: str, costs: pd.DataFrame, title: str, source: str) -> Figure:
+    """A panel for each column of `costs`, which has a row for each method. The best place is the upper left."""
+    source = f"{source} · lines: 95% intervals over users"
+    figure, panels = canvas(title, source, costs.shape[1], (9, 4), sharey=True)
+    for axes, (name, cost) in zip(panels, costs.items(), strict=True):
+        for number, (method, group) in enumerate(_groups(rows).items()):
+            score, colour = interval(group, metric), colour_of(method)
+            axes.vlines(cost[method], score.low, score.high, color=colour, lw=1)
+            axes.plot(cost[method], score.mean, "osD^v"[number % 5], color=colour, ms=7, label=method)
+        axes.set(xscale="log", xlabel=LABELS.get(str(name), name))
+        axes.xaxis.set(
+            major_formatter="{x:g}",
+            minor_formatter=NullFormatter(),
+            major_locator=LogLocator(subs=(1, 3) if cost.max() < 100 * cost.min() else (1,)),
+        )
+    panels[0].set(ylabel=LABELS.get(metric, metric), ylim=(0, None))
     panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 

@@ -17,7 +17,6 @@ from memlib.models.encoder import Encoder
 from memlib.search import VectorIndex
 from memlib.store import Store, StorePath
 
-
 Item = TypeVar("Item")
 
 

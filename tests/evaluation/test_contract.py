@@ -6,7 +6,7 @@ from html import escape
 import pytest
 from fakes import ScriptedModel, ScriptedPolicy, day, said, shipped_filter
 
-from memlib import Entry, MemlibError, MemoryBank, PrefLSTM, Prime, Recall, SaliMory
+from memlib import Entry, Hybrid, MemlibError, MemoryBank, PrefLSTM, Prime, Recall, SaliMory
 from memlib.evaluation import contract
 from memlib.evaluation.contract import CORE_CHECKS, STORE_CHECKS, ContractError, check_memory
 from memlib.memory import instant
@@ -17,6 +17,7 @@ from memlib.models.language import LanguageModel
 from memlib.models.reader import CUT_MARK, Reader
 
 METHODS = ["recent", "dense", "memorybank", "memorybank_zh", "filtered_text", "preflstm", "prime", "salimory"]
+METHODS += ["hybrid", "hybrid_reranked"]
 
 
 @pytest.fixture(params=METHODS)
@@ -32,6 +33,8 @@ def method(request, tiny_causal):
         "preflstm": partial(PrefLSTM, filter=shipped_filter(), threshold=0, abstain=False),
         "prime": partial(Prime, model=ScriptedModel(tiny_causal)),
         "salimory": partial(SaliMory, policy=ScriptedPolicy()),
+        "hybrid": Hybrid,
+        "hybrid_reranked": partial(Hybrid, rerank=True),
     }[request.param]
 
 

@@ -37,6 +37,10 @@ TYPICAL_ERRORS = {
     "still_in_mind": lambda mentions, slots: list(dict.fromkeys(mentions))[-slots:],
     "clipped_gain": lambda ratio, advantage: min(max(ratio, 0.8), 1.2) * advantage,
     "no_spread_share": lambda groups: sum(min(group) == 1 for group in groups) / len(groups),
+    "days_back": lambda today, named: (today - named) % 7,
+    "best_nearby": lambda scores, sessions: [max(scores[max(0, i - 1) : i + 2]) for i in range(len(scores))],
+    "unbeaten": lambda methods: [max(methods, key=methods.get)],
+    "questions_to_repay": lambda extra, own, other: extra / (other - own),
     "first_at_fault": lambda kept, filed, shown: "reader" if shown else "compose",
     "good_share": lambda pairs: sum(map(sum, pairs)) / (2 * len(pairs)),
 }

@@ -30,7 +30,7 @@ RELATIVE = re.compile(
     rf"|(?<!\bthe )(?<!\bmy )(?<!\bour )(?<!\bhis )(?<!\bher )(?<!\btheir )(?P<direction>{'|'.join(DIRECTIONS)}) "
     r"(?:(?P<unit>weekend|week|month|year)|(?P<weekday>(?:mon|tues|wednes|thurs|fri|satur|sun)day|tues|thurs|fri))"
     rf"|(?<![\w.,-])(?<!ty )(?<!half )(?<!and )(?:a )?(?P<count>\d{{1,3}}|{'|'.join(COUNTS | VAGUE_COUNTS)})(?: of)? "
-    rf"(?P<units>{UNIT})s? ago)\b",
+    rf"(?P<units>{UNIT})s? ago)\b(?!['’]s)",
     re.IGNORECASE,
 )
 # "May" and "March" are verbs too, so a month needs a year after it or a preposition before.

@@ -73,10 +73,8 @@ def shortlist(query: str, now: datetime, history: History, encoder: Encoder, lea
         cosines, meaning = np.minimum(keywords * KEYWORD_SPREAD, 1) / 2, keywords
     has_all = (earned > 0).all(0) & (0 < len(earned) == len(set(history.keywords.terms(bare))))
     exact = has_all / max(np.count_nonzero(has_all), 1)
-    if named:
-        speaks = np.isin(history.speaker.all, named)
-    else:
-        speaks = history.is_user.all != bool(ASKS_ASSISTANT.search(query))
+    has_role = history.is_user.all != bool(ASKS_ASSISTANT.search(query))
+    speaks = np.isin(history.speaker.all, named) if named else has_role
 
     rough = np.where(visible, meaning + keywords / 2 + speaks + 4 * (dates + exact), -np.inf)
     count = min(max(SEEDS, least), np.count_nonzero(visible & ((cosines != 0) | (dates > 0.5))))
