@@ -1,66 +1,20 @@
-"""The memlib command. Each subcommand imports what it needs, so that --help is instant."""
+"""The memlib command's options."""
 
 import argparse
-import json
-import shutil
+import os
 import sys
-import time
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from memlib.commands import chats, workbook
+from memlib.commands.evaluate import evaluate
 from memlib.errors import MemlibError
 from memlib.models.scales import CHAT_MODEL, READER_MODEL, SCALES
-from memlib.paths import FIGURES, RUNS
 
-
-def run(options: argparse.Namespace) -> None:
-    from memlib.lessons import runner
-    from memlib.models.scales import scale_named
-
-    given = dict(options.parameter) | ({"scale": options.scale} if options.scale else {})
-    scale = scale_named(given.get("scale", "quick"))
-    if options.save and given:
-        raise MemlibError("--save keeps the default run only: it takes no --scale or -p.")
-    lessons = runner.find_lessons(options.lessons)
-    for lesson, parameters in zip(lessons, runner.parameters_for(lessons, given), strict=True):
-        started, executed = time.perf_counter(), RUNS / scale.name / lesson.name
-        runner.run_lesson(lesson, executed, parameters, runner.QUICK_CELL_SECONDS if scale.is_quick else None)
-        if options.save:
-            shutil.copyfile(executed, lesson)
-        print(f"{lesson.stem} ran in {time.perf_counter() - started:.0f} s: {executed}", flush=True)
-
-
-def figures(options: argparse.Namespace) -> None:
-    from memlib.lessons import runner
-
-    [gallery] = runner.find_lessons([runner.GALLERY])
-    runner.run_lesson(gallery, RUNS / "quick" / gallery.name, {}, runner.QUICK_CELL_SECONDS)
-    print(f"Redrew {FIGURES}")
-
-
-def evaluate(options: argparse.Namespace) -> None:
-    from memlib.datasets.benchmarks import read_benchmark
-
-    benchmark = read_benchmark(options.file)  # before torch loads, so that a bad file is refused at once
-
-    from memlib.evaluation import harness, report
-    from memlib.evaluation.arms import Arms
-    from memlib.models.language import LanguageModel
-    from memlib.models.reader import Reader
-
-    sys.path.append(str(Path.cwd()))  # for module:Class
-    questions = [question for conversation in benchmark.conversations for question in conversation.questions]
-    has_answers = any(question.answer != "" for question in questions)
-    if not has_answers and not any(question.evidence for question in questions):
-        raise MemlibError(f"{options.file} has neither answers nor labelled evidence, so nothing can be scored.")
-    cache, reader = not options.no_cache, None
-    if has_answers and not options.retrieval_only:
-        reader = Reader(LanguageModel(options.reader, cache=cache), budget=options.budget)
-        reader.model.text_ids("")  # a reader that cannot be had fails now, not after an hour of summaries
-    arms = Arms(options.writer, options.encoder, benchmark.language, cache)
-    summary = report.summarise(harness.evaluate(options.method, benchmark.conversations, reader, arms=arms), benchmark)
-    print(json.dumps(summary, indent=1) if options.json else report.as_text(summary))
+METHODS = "hybrid (the default), hybrid_reranked, memorybank, preflstm, prime, salimory, dense, recent, full, none"
+MODEL = "a hub name, a folder or URL#MODEL"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -71,6 +25,16 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="memlib", description="The LLM memory workbook.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    _add_workbook(commands)
+    _add_evaluate(commands)
+    _add_chats(commands)
+    return parser
+
+
+def _add_workbook(commands: Any) -> None:
+    command = commands.add_parser("init", help="copy the lessons, data and manual into a folder of your own")
+    command.add_argument("folder", metavar="DIR")
+    command.set_defaults(action=workbook.init)
 
     command = commands.add_parser("run", help="run lessons headless; the executed copies go to runs/")
     command.add_argument("lessons", nargs="*", metavar="LESSON", help="a number, a name or a path (default: all)")
@@ -79,29 +43,76 @@ def _parser() -> argparse.ArgumentParser:
         "-p", "--parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter"
     )
     command.add_argument("--save", action="store_true", help="also write the outputs into the lessons themselves")
-    command.set_defaults(action=run)
+    command.set_defaults(action=workbook.run)
 
-    commands.add_parser("figures", help="redraw figures/ from the recorded results").set_defaults(action=figures)
+    command = commands.add_parser("figures", help="redraw figures/ from the recorded results")
+    command.set_defaults(action=workbook.figures)
 
+
+def _add_evaluate(commands: Any) -> None:
     command = commands.add_parser("evaluate", help="score a method on a LoCoMo, LongMemEval or MemoryBank file")
     command.add_argument("file", metavar="FILE")
-    methods = "hybrid (the default), hybrid_reranked, none, recent, full, dense, memorybank, preflstm, prime, salimory, oracle, wrong_user or module:Class"
-    command.add_argument("--method", default="hybrid", metavar="M", help=methods)
+    command.add_argument(
+        "--method", default="hybrid", metavar="M", help=f"{METHODS}, oracle, wrong_user or module:Class"
+    )
     command.add_argument("--retrieval-only", action="store_true", help="score recall, and write no answers")
     command.add_argument("--json", action="store_true", help="print one JSON object")
-    command.add_argument("--reader", default=READER_MODEL, metavar="MODEL", help="answers (default: %(default)s)")
-    command.add_argument("--writer", default=CHAT_MODEL, metavar="MODEL", help="summarises (default: %(default)s)")
+    command.add_argument("--reader", default=READER_MODEL, metavar="MODEL", help=f"answers: {MODEL}")
+    command.add_argument("--writer", default=CHAT_MODEL, metavar="MODEL", help=f"summarises: {MODEL}")
     command.add_argument("--encoder", metavar="MODEL", help="embeds (default: MiniLM, in the file's language)")
     command.add_argument("--budget", type=int, default=512, metavar="TOKENS", help="of a prompt (default: 512)")
     command.add_argument("--no-cache", action="store_true", help="keep no model output on disk, and do not resume")
     command.set_defaults(action=evaluate)
-    return parser
+
+
+def _add_chats(commands: Any) -> None:
+    stored = argparse.ArgumentParser(add_help=False)
+    stored.add_argument("--store", required=True, metavar="S", help="the file that holds the chats")
+    stored.add_argument(
+        "--user", default="default", metavar="U", help="whose chats, if the store holds several people's"
+    )
+    searched = argparse.ArgumentParser(add_help=False, parents=[stored])
+    searched.add_argument("--method", default="hybrid", metavar="M", help=f"{METHODS} or module:Class")
+    searched.add_argument("-k", type=int, default=5, help="entries to recall (default: 5)")
+    searched.add_argument("--model", default=CHAT_MODEL, help=f"chats and summarises: {MODEL}")
+    searched.add_argument("--encoder", metavar="MODEL", help="embeds (default: MiniLM, for English)")
+
+    command = commands.add_parser("import", parents=[stored], help="store a chat export, JSON Lines or CSV")
+    command.add_argument("file", metavar="FILE")
+    command.add_argument("--date-order", choices=("dmy", "mdy"), help="whether 03/04/2024 starts with the day or month")
+    command.add_argument("--encoding", help="such as cp1252, for a file that is not in Unicode")
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    command.set_defaults(action=chats.import_file)
+
+    commands.add_parser("export", parents=[stored], help="print the turns as JSON Lines").set_defaults(
+        action=chats.export
+    )
+
+    command = commands.add_parser("recall", parents=[searched], help="search a store")
+    command.add_argument("query", metavar="QUERY")
+    command.add_argument(
+        "--now", type=datetime.fromisoformat, metavar="TIME", help="search as of then, such as 2024-06-01"
+    )
+    command.add_argument("--json", action="store_true", help="print a JSON list")
+    command.set_defaults(action=chats.recall)
+
+    commands.add_parser("chat", parents=[searched], help="talk with a model that remembers").set_defaults(
+        action=chats.chat
+    )
+
+    command = commands.add_parser("forget", parents=[stored], help="erase turns, and all that was derived from them")
+    command.add_argument("ids", nargs="+", metavar="ID", help="as recall and export show them")
+    command.set_defaults(action=chats.forget)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
+    sys.path.append(str(Path.cwd()))  # for module:Class
     try:
         options.action(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in: memlib export | head
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except MemlibError as error:
         sys.exit(f"memlib: {error}")
     except KeyboardInterrupt:

@@ -10,7 +10,7 @@ from memlib.errors import MemlibError
 
 Status = Literal["active", "faded", "retired"]
 # Half of a UTF-16 pair, which neither SQLite nor a tokenizer accepts.
-_SURROGATE = re.compile("[\ud800-\udfff]")
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def instant(time: datetime) -> float:
@@ -41,7 +41,7 @@ class Turn:
         for name, kind in {"id": str, "speaker": str, "text": str, "time": datetime}.items():
             if not isinstance(getattr(self, name), kind):
                 raise MemlibError(f"A turn's {name} must be a {kind.__name__}, not {getattr(self, name)!r}.")
-        if _SURROGATE.search(self.id + self.speaker + self.text):
+        if SURROGATE.search(self.id + self.speaker + self.text):
             raise MemlibError(f"The turn {self.id!r} holds a broken character. Check the encoding of its source.")
         if self.session is not None:
             object.__setattr__(self, "session", str(self.session))

@@ -3,10 +3,18 @@
 import os
 from pathlib import Path
 
-WORKBOOK = Path(__file__).resolve().parents[1]
+PACKAGE = Path(__file__).resolve().parent
+MARKER = ".memlib-workbook"  # `memlib init` leaves this file in a copy
+IS_CLONE = not (PACKAGE / "workbook").is_dir()
+SHIPPED = PACKAGE.parent if IS_CLONE else PACKAGE / "workbook"
+
+# The copy that we are in, if any. A lesson's kernel starts in its notebooks folder.
+WORKBOOK = next((folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / MARKER).exists()), SHIPPED)
+IS_WRITABLE = IS_CLONE or WORKBOOK != SHIPPED
 NOTEBOOKS = WORKBOOK / "notebooks"
 FIGURES = WORKBOOK / "figures"
-RUNS = WORKBOOK / "runs"
+RUNS = WORKBOOK / "runs" if IS_WRITABLE else Path.home() / ".cache" / "memlib"
+PRIVATE = WORKBOOK / "private"  # the reader's own chats, which git ignores
 DATA = WORKBOOK / "data"
 RESULTS = DATA / "results"
 CHECKPOINTS = DATA / "checkpoints"

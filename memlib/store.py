@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -59,22 +60,40 @@ class Store:
             self._db = sqlite3.connect(self._name, timeout=60, isolation_level=None, check_same_thread=False)
             self._db.execute("PRAGMA foreign_keys = ON")
             self._db.execute("PRAGMA secure_delete = ON")
+            self._db.execute("PRAGMA trusted_schema = OFF")
             self._check_format()
         except (OSError, sqlite3.Error) as error:
             raise MemlibError(f"Cannot open the store {path}: {error}.") from error
 
     def _check_format(self) -> None:
-        with self.transaction():
-            if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                for statement in SCHEMA:
+        if self._is_empty():  # asked twice, so that opening a finished store waits for no writer
+            with self.transaction():
+                for statement in SCHEMA if self._is_empty() else ():
                     self._db.execute(statement)
+            if isinstance(self._name, Path):
+                self._name.chmod(0o600)  # the empty file may have been made by someone else
         if self._pragma("application_id") != APPLICATION_ID:
             raise MemlibError(f"{self._name} is another program's database, not a memlib store.")
         if (version := self._pragma("user_version")) != FORMAT_VERSION:
             raise MemlibError(f"{self._name} has store format {version}, not {FORMAT_VERSION}. Upgrade memlib.")
 
+    def _is_empty(self) -> bool:
+        return not self._db.execute("SELECT 1 FROM sqlite_master").fetchall()
+
     def _pragma(self, name: str) -> int:
-        return self._db.execute(f"PRAGMA {name}").fetchone()[0]
+        return self._rows(f"PRAGMA {name}")[0][0]
+
+    def _rows(self, query: str, *values: str) -> list[Any]:
+        """All at once, so that no lock outlives the call."""
+        with self._explained():
+            return self._db.execute(query, values).fetchall()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise MemlibError(f"Cannot use the store {self._name}: {error}.") from error
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -82,12 +101,9 @@ class Store:
         if self._db.in_transaction:
             yield
             return
-        try:
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                yield
-        except sqlite3.Error as error:
-            raise MemlibError(f"Cannot use the store {self._name}: {error}.") from error
+        with self._explained(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
 
     def version(self) -> int:
         """A number that changes whenever another connection writes."""
@@ -114,11 +130,14 @@ class Store:
         """In order of time, and of arrival within one time."""
         return sorted(self._select_turns("ORDER BY key"), key=lambda turn: instant(turn.time))
 
+    def users(self) -> list[str]:
+        return [user for (user,) in self._rows("SELECT DISTINCT user FROM turns")]
+
     def holds(self, turn_ids: Iterable[str]) -> bool:
-        return all(self._db.execute(f"SELECT {TURN_KEY}", (self.user, id)).fetchone()[0] for id in turn_ids)
+        return all(self._rows(f"SELECT {TURN_KEY}", self.user, id)[0][0] for id in turn_ids)
 
     def _select_turns(self, clause: str, *values: str) -> list[Turn]:
-        rows = self._db.execute(f"SELECT {TURN_FIELDS} FROM turns WHERE user = ? {clause}", (self.user, *values))
+        rows = self._rows(f"SELECT {TURN_FIELDS} FROM turns WHERE user = ? {clause}", self.user, *values)
         return [Turn(id, who, text, datetime.fromisoformat(time), *rest) for id, who, text, time, *rest in rows]
 
     def put_entries(self, scope: str, entries: Sequence[Entry], vectors: np.ndarray) -> None:
@@ -145,12 +164,13 @@ class Store:
         return [entry for entry, _ in held], np.array([np.frombuffer(blob, "<f4") for _, blob in held], np.float32)
 
     def blobs(self, scope: str) -> list[tuple[Entry, bytes]]:
-        rows = self._db.execute(
+        rows = self._rows(
             """SELECT id, text, kind, time, vector, (
                 SELECT json_group_array(json_array(position, turns.id))
                 FROM sources JOIN turns ON turns.key = turn WHERE entry = entries.key)
             FROM entries WHERE user = ? AND scope = ? ORDER BY key""",
-            (self.user, scope),
+            self.user,
+            scope,
         )
         held = []
         for id, text, kind, time, blob, sources in rows:
@@ -166,7 +186,7 @@ class Store:
     def uses(self, scope: str) -> list[tuple[str, datetime]]:
         """Each time that an entry was used, as (entry id, time)."""
         query = "SELECT entry, uses.time FROM uses JOIN turns ON key = turn WHERE user = ? AND scope = ?"
-        return [(id, datetime.fromisoformat(time)) for id, time in self._db.execute(query, (self.user, scope))]
+        return [(id, datetime.fromisoformat(time)) for id, time in self._rows(query, self.user, scope)]
 
     def forget(self, turn_ids: Iterable[str]) -> None:
         """Erase turns, and every method's entries that came from them, from the bytes on disk."""
@@ -175,4 +195,4 @@ class Store:
         with self.transaction():
             self._db.executemany("DELETE FROM turns WHERE user = ? AND id = ?", [(self.user, id) for id in turn_ids])
         # secure_delete misses the copies that a page split leaves behind.
-        self._db.execute("VACUUM")
+        self._rows("VACUUM")

@@ -19,6 +19,7 @@ from memlib.methods.salimory import Policy, SaliMory
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.scales import CHAT_MODEL, ENCODERS
+from memlib.store import Store, StorePath
 
 Method = str | Callable[[], Memory]
 
@@ -31,6 +32,7 @@ class Arms:
     encoder_name: str | None = None
     language: str = "en"
     cache: bool = False
+    remember: bool = True  # keep each text's vector and verdict for the next arm. Not for chats that may be forgotten
 
     def __post_init__(self) -> None:
         if self.language not in ENCODERS:
@@ -38,59 +40,57 @@ class Arms:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.encoder_name or ENCODERS[self.language], remember=True)
+        return Encoder(self.encoder_name or ENCODERS[self.language], remember=self.remember)
 
     @cached_property
     def filter(self) -> PreferenceFilter:
-        return PreferenceFilter.load(remember=True)
+        return PreferenceFilter.load(remember=self.remember)
 
     @cached_property
     def policy(self) -> Policy:
         return Policy()
 
     def build(self, method: Method, conversation: Conversation, everyone: Sequence[Conversation]) -> Memory:
-        named: dict[str, Callable[[], Memory]] = {
+        """A fresh memory, or one of the two controls that only a benchmark can have."""
+        if method == "oracle":
+            return Oracle(conversation)
+        return WrongUser(conversation, everyone, self.encoder) if method == "wrong_user" else self.open(method)
+
+    def open(self, method: Method, store: StorePath = None, user: str = "default") -> Memory:
+        """A memory of the store's turns. A learner's class needs no store of its own: it is given them to observe."""
+        named: dict[str, Callable[[StorePath, str], Memory]] = {
             "none": NoMemory,
             "recent": Recent,
             "full": FullContext,
-            "dense": lambda: Dense(encoder=self.encoder),
+            "dense": lambda *place: Dense(*place, encoder=self.encoder),
             "memorybank": self._memorybank,
-            "preflstm": self._preflstm,
-            "prime": self._prime,
-            "salimory": self._salimory,
-            "hybrid": lambda: Hybrid(encoder=self.encoder),
-            "hybrid_reranked": lambda: Hybrid(encoder=self.encoder, rerank=True),
-            "oracle": lambda: Oracle(conversation),
-            "wrong_user": lambda: WrongUser(conversation, everyone, self.encoder),
+            "preflstm": lambda *place: PrefLSTM(*place, filter=self.filter, encoder=self.encoder),
+            "prime": lambda *place: Prime(*place, model=self._writer(), encoder=self.encoder),
+            "salimory": lambda *place: SaliMory(*place, policy=self.policy, encoder=self.encoder),
+            "hybrid": lambda *place: Hybrid(*place, encoder=self.encoder),
+            "hybrid_reranked": lambda *place: Hybrid(*place, encoder=self.encoder, rerank=True),
         }
-        if isinstance(method, str) and method not in named and ":" not in method:
+        if method in ("preflstm", "prime", "salimory") and self.language != "en":
+            raise MemlibError(f"{method} reads English only.")
+        if isinstance(method, str) and method in named:
+            return named[method](store, user)
+        if isinstance(method, str) and ":" not in method:
             raise MemlibError(f"Unknown method {method!r}. Choose from {', '.join(named)}, or give module:Class.")
         if not isinstance(method, str) and not callable(method):
             raise MemlibError(f"Each user needs a fresh memory: give the class {type(method).__name__}, not an object.")
-        memory = (named.get(method) or _import(method))() if isinstance(method, str) else method()
+        memory = (_import(method) if isinstance(method, str) else method)()
         if not isinstance(memory, Memory):
             raise MemlibError(f"{type(memory).__name__} is not a memory: it needs observe, recall and forget.")
+        if store is not None:
+            memory.observe(Store(store, user).turns())
         return memory
 
-    def _preflstm(self) -> PrefLSTM:
-        if self.language != "en":
-            raise MemlibError("preflstm's filter reads English only.")
-        return PrefLSTM(filter=self.filter, encoder=self.encoder)
+    def _writer(self) -> LanguageModel:
+        return LanguageModel(self.writer, cache=self.cache)
 
-    def _prime(self) -> Prime:
-        if self.language != "en":
-            raise MemlibError("prime writes its profiles in English only.")
-        return Prime(model=LanguageModel(self.writer, cache=self.cache), encoder=self.encoder)
-
-    def _salimory(self) -> SaliMory:
-        if self.language != "en":
-            raise MemlibError("salimory's policy reads English only.")
-        return SaliMory(policy=self.policy, encoder=self.encoder)
-
-    def _memorybank(self) -> MemoryBank:
-        writes_language = self.language == "en" or self.writer != CHAT_MODEL
-        model = LanguageModel(self.writer, cache=self.cache) if writes_language else None
-        return MemoryBank(language=self.language, model=model, encoder=self.encoder)
+    def _memorybank(self, store: StorePath, user: str) -> MemoryBank:
+        model = self._writer() if self.language == "en" or self.writer != CHAT_MODEL else None
+        return MemoryBank(store, user, language=self.language, model=model, encoder=self.encoder)
 
 
 def _import(name: str) -> Callable[[], Memory]:

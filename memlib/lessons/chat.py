@@ -11,6 +11,7 @@ from memlib.errors import MemlibError
 from memlib.lessons.look import BLUE, GREY, INK, PALE, canvas, wrapped
 from memlib.memory import Entry, Memory, Recall, Turn, call_optional, instant, spell_date
 from memlib.models.reader import Reader
+from memlib.store import Store
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,11 @@ class Exchange:
 class Chat:
     """Each message is answered from the memory alone: the model sees no transcript."""
 
-    def __init__(self, memory: Memory, reader: Reader, *, name: str = "user", k: int = 3) -> None:
-        self.memory, self.reader, self.name, self.k = memory, reader, name, k
+    def __init__(
+        self, memory: Memory, reader: Reader, *, name: str = "user", k: int = 3, store: Store | None = None
+    ) -> None:
+        """`store` also gets each exchange: for a memory that keeps nothing on disk itself."""
+        self.memory, self.reader, self.name, self.k, self._store = memory, reader, name, k, store
         self._spoken: list[datetime] = []
 
     def say(self, message: str, day: date, *, remember: bool = True) -> Exchange:
@@ -42,10 +46,11 @@ class Chat:
         """The exchange as its reply grows. With `remember=False`, the memory is neither read nor written."""
         if not message.strip():
             raise MemlibError("Type a message first.")
-        now, recall = self._next_moment(day), Recall()
+        now, recall = day if isinstance(day, datetime) else self._next_moment(day), Recall()
         if remember:
             # Only days that are over are summarised, or every message would rewrite today's summary.
-            call_optional(self.memory, "consolidate", now=datetime.combine(day, time.min) - timedelta.resolution)
+            midnight = datetime.combine(day, time.min, now.tzinfo)
+            call_optional(self.memory, "consolidate", now=midnight - timedelta.resolution)
             recall = self.memory.recall(message, now=now, k=self.k)
         reading = self.reader.prepare(message, recall, now)
         prompt = self.reader.model.render(reading.prompt)
@@ -58,7 +63,10 @@ class Chat:
             exchange = replace(exchange, reply=(exchange.reply + piece).lstrip())
             yield exchange
         if remember:
-            self.memory.observe([Turn(ids[0], self.name, message, now), Turn(ids[1], "assistant", exchange.reply, now)])
+            turns = [Turn(ids[0], self.name, message, now), Turn(ids[1], "assistant", exchange.reply, now)]
+            self.memory.observe(turns)
+            if self._store:
+                self._store.add_turns(turns)
             call_optional(self.memory, "reinforce", replace(recall, entries=reading.shown), now=now)
             self._spoken.append(now)
 

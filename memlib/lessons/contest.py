@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from datetime import datetime
 from functools import partial
 from string import ascii_uppercase
 
@@ -22,6 +23,13 @@ from memlib.progress import progress
 LETTERED = Style("{context}\n\nThe user asks: {question}\nAnswer:")
 
 
+class Exchanges(MemoryBank):
+    """MemoryBank without its summaries, for where they would take hours."""
+
+    def consolidate(self, *, now: datetime) -> None:
+        """Write nothing."""
+
+
 class Contest:
     """With `own_backbone`, the reader is the model that Pref-LSTM's soft tokens and PRIME's adapter fit."""
 
@@ -31,8 +39,8 @@ class Contest:
         self.reader = Reader(model)
 
     def build(self, method: Method, conversation: Conversation, among: Sequence[Conversation] = ()) -> Memory:
-        if method == "memorybank_exchanges":  # for where its summaries would take hours
-            return MemoryBank(model=None, encoder=self.lesson.arms.encoder)
+        if method == "memorybank_exchanges":
+            return Exchanges(encoder=self.lesson.arms.encoder)
         if method != "prime":
             return self.lesson.arms.build(method, conversation, among)
         writer = self.reader.model if self.own_backbone else self.lesson.model(self.lesson.scale.chat_model)

@@ -175,6 +175,16 @@ EXERCISES = {
         Case((30, 0.2, 0.5), 100, "Divide the extra writing by what each answer saves."),
         Case((30, 0.6, 0.5), math.inf, "If its answers are no faster, it never repays: return math.inf."),
     ],
+    "active_branch": [
+        Case(({"a": None, "b": "a"}, "b"), ["a", "b"], "Walk up from the current message, and put the root first."),
+        Case(({"a": None, "b": "a", "c": "a"}, "b"), ["a", "b"], "The latest reply need not be the one on screen."),
+    ],
+    "date_order": [
+        Case(([[3, 4], [25, 4]],), "dmy", "One number above 12 settles the whole file."),
+        Case(([[3, 4], [12, 1]],), "unclear", "If nothing settles it, do not guess."),
+        Case(([[4, 25]],), "mdy", "A second number above 12 is a day."),
+        Case(([[25, 4], [4, 25]],), "unclear", "A file may contradict itself."),
+    ],
 }
 
 

@@ -68,7 +68,7 @@ def find_lessons(names: Sequence[str], folder: Path = NOTEBOOKS) -> list[Path]:
     """Lessons by number, name or path. With no names, all of them but the gallery."""
     everything = sorted(folder.glob("*.ipynb"))
     if not everything:
-        raise MemlibError(f"There are no lessons in {folder}. Install memlib from a clone: pip install -e .")
+        raise MemlibError(f"There are no lessons in {folder}. Get a fresh copy with memlib init DIR.")
     found = []
     for name in names:
         matches = [path for path in everything if name in (path.name, path.stem, path.stem.partition("_")[0])]

@@ -60,6 +60,15 @@ class StoreView(ABC):
             with self._writing():
                 pass
 
+    def _check_encoder(self, text: str, stored: np.ndarray) -> None:
+        """Entries are kept by the encoder's name, but the model behind a name can be replaced."""
+        [vector] = self.encoder.encode([text])
+        if vector.shape != stored.shape or vector @ stored < 0.98:
+            raise MemlibError(
+                f"This store's vectors were made by another model than the one now called {self.encoder.name}. "
+                "Put the old one back, or give the new one another name, and the turns will be embedded again."
+            )
+
     @abstractmethod
     def _load(self) -> None:
         """Build the picture afresh, and write any entries that the turns still lack."""
@@ -106,7 +115,10 @@ class StoredMemory(StoreView):
         self._entries: dict[str, Entry] = {}
         self._verbatim: dict[date, dict[str, Entry]] = defaultdict(dict)
         self._index = VectorIndex(self.encoder.width)
-        self._hold(*self._store.entries(self._scope))
+        entries, vectors = self._store.entries(self._scope)
+        if entries:
+            self._check_encoder(entries[0].text, vectors[0])
+        self._hold(entries, vectors)
         self._index_days(self._days)
 
     def _index_days(self, days: Iterable[date]) -> None:

@@ -20,7 +20,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from memlib.errors import MemlibError
 from memlib.models import attention
 from memlib.models.checkpoints import fingerprint
-from memlib.models.loading import best_device, best_dtype, fetching
+from memlib.models.loading import best_device, best_dtype, fetching, is_endpoint
 from memlib.models.replies import Prompt, Reply, ReplyCache
 from memlib.models.scales import CHAT_MODEL
 from memlib.paths import cache_folder
@@ -57,10 +57,17 @@ def _shared_network(name: str, weights: str) -> tuple[Any, Lock]:
 
 
 class LanguageModel:
-    """A hub name or a folder. Its weights load on first use, once for each process.
+    """A hub name, a folder, or an endpoint as URL#MODEL. Its weights load on first use, once for each process.
 
     With `cache=True`, replies are kept on disk and an interrupted run resumes.
     """
+
+    def __new__(cls, name: str = CHAT_MODEL, *_: Any, **__: Any) -> "LanguageModel":
+        if not is_endpoint(name):
+            return super().__new__(cls)
+        from memlib.models.served import ServedModel  # the client takes half a second to load
+
+        return super().__new__(ServedModel)
 
     def __init__(self, name: str = CHAT_MODEL, *, cache: bool = False) -> None:
         self.name, self.is_cached = str(name), cache

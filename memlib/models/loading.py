@@ -36,9 +36,21 @@ def describe_hardware() -> str:
     return f"{processor}, {str(best_dtype()).removeprefix('torch.')}"
 
 
+def is_endpoint(name: object) -> bool:
+    return str(name).startswith(("http://", "https://"))
+
+
+def require_weights(name: str, needer: str = "This") -> None:
+    if is_endpoint(name):
+        raise MemlibError(
+            f"{needer} needs a model's weights, and an endpoint gives only text. Name a hub model or folder."
+        )
+
+
 @contextmanager
 def fetching(name: str) -> Iterator[None]:
     """Load a model without the libraries' bars and notices, and turn a failure into one message."""
+    require_weights(name)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     huggingface_hub.logging.set_verbosity_error()

@@ -49,6 +49,26 @@ ranker = Ranker.load()
 display(DriftWidget(ranker.encoder))
 RankingWidget(ranker, simulate_forum(2), lambda one: Knowledge(episodes_of(one.history), profile=(f"Is {one.id}.",)))
 """
+TOGETHER = """
+from datetime import datetime
+from pathlib import Path
+
+from memlib import Hybrid, Turn
+from memlib.datasets.records import Conversation, Question
+from memlib.lessons.arena import Arena, ArenaWidget
+from memlib.lessons.contest import Contest
+from memlib.lessons.lesson import Lesson
+from memlib.lessons.own_widget import OwnChats
+from memlib.lessons.signal_widget import SignalWidget
+
+now, memory = datetime(2024, 5, 2), Hybrid()
+turns = (Turn("t", "Ana", "My cat is called Pepper.", now),)
+asked = Question("q", "What is my cat called?", now, "fact", "Pepper", ("t",))
+memory.observe(turns)
+arena = Arena(Contest(Lesson("51")), Conversation("ana", turns, (asked,)))
+display(SignalWidget(memory, asked.text, now), ArenaWidget(arena, ["hybrid", "none"]))
+OwnChats(Path("private/chats.db"), "unused")
+"""
 
 
 def notebook_of(code, folder):
@@ -158,3 +178,25 @@ def test_the_stores_widget(run_in_lab, tmp_path):
 
     page.locator(".noUi-handle").press("ArrowLeft")
     expect(stores).not_to_contain_text("jazz")
+
+
+def test_the_signals_the_arena_and_an_upload(run_in_lab, tmp_path):
+    page = run_in_lab(notebook_of(TOGETHER, tmp_path))
+    expect(page.locator(".memlib-own")).to_contain_text("Nothing is imported yet.")
+    signals = page.locator(".memlib-signals")
+    before = signals.get_attribute("src")
+    page.get_by_label("keywords", exact=True).uncheck()
+    expect(signals).not_to_have_attribute("src", before)
+    page.get_by_role("button", name="Ask both").click()
+    expect(page.locator(".memlib-arena")).to_contain_text("Wrong: never stored")
+
+    (tmp_path / "mine.csv").write_text("speaker,text,time\nAna,My locker word is <b>quince</b>,2024-05-02\n")
+    with page.expect_file_chooser() as choosing:
+        page.locator(".widget-upload").click()
+    choosing.value.set_files(tmp_path / "mine.csv")
+    expect(page.locator(".memlib-report")).to_contain_text("Imported 1 turns")
+    page.get_by_role("button", name="Search", exact=True).click()
+    page.get_by_placeholder("Search your chats").fill("locker")
+    page.get_by_placeholder("Search your chats").press("Enter")
+    expect(page.locator(".memlib-own")).to_contain_text("Ana: My locker word is <b>quince</b>")
+    page.locator(".memlib-own").scroll_into_view_if_needed()

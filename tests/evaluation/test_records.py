@@ -19,11 +19,13 @@ needs_locomo = pytest.mark.skipif(
 
 def test_every_method_was_asked_every_locomo_question():
     asked = recorded("locomo").groupby("method")["f1"].count()
-    assert {"none", "recent", "dense", "memorybank", "oracle"} <= set(asked.index) and set(asked) == {1986}
+    assert {"none", "recent", "dense", "memorybank", "hybrid", "hybrid_reranked", "oracle"} <= set(asked.index) and set(
+        asked
+    ) == {1986}
 
 
 @needs_locomo
-@pytest.mark.parametrize("method", ["dense", "oracle"])
+@pytest.mark.parametrize("method", ["dense", "hybrid", "oracle"])
 def test_locomo_rows_score_the_same_today(method):
     live = evaluate(method, [load_locomo().conversations[1].asking(every=6)], Reader(LanguageModel(READER_MODEL)))
     assert "agree" in confirm(live, recorded("locomo"), recall_at_5=0.06, f1=0.12)

@@ -41,6 +41,8 @@ TYPICAL_ERRORS = {
     "best_nearby": lambda scores, sessions: [max(scores[max(0, i - 1) : i + 2]) for i in range(len(scores))],
     "unbeaten": lambda methods: [max(methods, key=methods.get)],
     "questions_to_repay": lambda extra, own, other: extra / (other - own),
+    "active_branch": lambda parents, current: list(parents),
+    "date_order": lambda pairs: "dmy" if any(first > 12 for first, _ in pairs) else "mdy",
     "first_at_fault": lambda kept, filed, shown: "reader" if shown else "compose",
     "good_share": lambda pairs: sum(map(sum, pairs)) / (2 * len(pairs)),
 }

@@ -20,6 +20,10 @@ LEAST_SIMILAR_CHANGE = 0.3
 RIVAL_CLAIMS = 64  # a change is compared with this many of the latest claims for each of its terms
 
 
+def words_of(entry: Entry, turn: Turn) -> str:
+    return entry.text.removeprefix(f"{turn.speaker}: ")
+
+
 class Column:
     """An array that doubles when it is full, so that appending takes constant time on average."""
 
@@ -75,7 +79,7 @@ class History:
         return self.time.all[row], row
 
     def _add(self, entry: Entry, turn: Turn, vector: np.ndarray) -> None:
-        row, text = len(self.entries), entry.text.removeprefix(f"{turn.speaker}: ")
+        row, text = len(self.entries), words_of(entry, turn)
         self.entries.append(entry)
         self.vectors.append(vector)
         self.time.append(instant(turn.time))

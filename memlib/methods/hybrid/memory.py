@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import compress
 
 import numpy as np
 
 from memlib.errors import MemlibError
 from memlib.memory import Entry, Recall, Turn, instant, one_line, spell_date
-from memlib.methods.hybrid.history import History
+from memlib.methods.hybrid.history import History, words_of
 from memlib.methods.hybrid.periods import with_dates
 from memlib.methods.hybrid.reranking import Reranker
 from memlib.methods.hybrid.signals import Shortlist, shortlist
@@ -20,7 +21,7 @@ from memlib.progress import progress
 from memlib.store import StorePath
 
 LEAST_FIT = 0.15  # keeps 99% of the development questions that have an answer
-TURNS_A_BATCH = 2048
+TURNS_A_BATCH = 1024
 
 
 class Hybrid(StoreView):
@@ -48,7 +49,9 @@ class Hybrid(StoreView):
 
     def observe(self, turns: Iterable[Turn]) -> None:
         with self._writing():
-            self._write(self._store.add_turns(turns))
+            new = self._store.add_turns(turns)
+            self._waiting |= {turn.id: turn for turn in new}
+        self._catch_up()
 
     def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
         found = self.shortlist(query, now=now, least=k)
@@ -97,19 +100,32 @@ class Hybrid(StoreView):
         held = self._store.blobs(self._scope)
         entries = [entry for entry, _ in held]
         vectors = [np.frombuffer(blob, "<f4") for _, blob in held]
+        if entries:
+            self._check_encoder(words_of(entries[0], turns[entries[0].sources[0]]), vectors[0])
         self.history.add(entries, [turns[entry.sources[0]] for entry in entries], vectors)
         done = {entry.sources[0] for entry in entries}
-        self._write([turn for turn in turns.values() if turn.id not in done])
+        self._waiting = {id: turn for id, turn in turns.items() if id not in done}
 
-    def _write(self, turns: Sequence[Turn]) -> None:
-        for start in progress(range(0, len(turns), TURNS_A_BATCH), "Indexing"):
-            batch = turns[start : start + TURNS_A_BATCH]
-            pieces = [(turn, *piece) for turn in batch for piece in enumerate(self.encoder.pieces(one_line(turn.text)))]
+    def _catch_up(self) -> None:
+        """Index the turns that have no entries. Each batch is saved, and the store is free while it is embedded."""
+        super()._catch_up()
+        while waiting := list(self._waiting.values()):
+            for start in progress(range(0, len(waiting), TURNS_A_BATCH), "Indexing"):
+                self._index([turn for turn in waiting[start : start + TURNS_A_BATCH] if turn.id in self._waiting])
+
+    def _index(self, turns: Sequence[Turn]) -> None:
+        pieces = [(turn, *piece) for turn in turns for piece in enumerate(self.encoder.pieces(one_line(turn.text)))]
+        # Without the speaker's name, which would make all of a person's turns alike.
+        vectors = self.encoder.encode([text for *_, text in pieces])
+        with self._writing():
+            # Meanwhile another process may have indexed some of them, or erased them.
+            is_due = [self._waiting.get(turn.id) == turn for turn, *_ in pieces]
+            pieces, vectors = list(compress(pieces, is_due)), vectors[is_due]
             entries = [
                 Entry(f"turn#{number}:{turn.id}", f"{turn.speaker}: {text}", "turn", turn.time, sources=(turn.id,))
                 for turn, number, text in pieces
             ]
-            # Without the speaker's name, which would make all of a person's turns alike.
-            vectors = self.encoder.encode([text for *_, text in pieces])
             self._store.put_entries(self._scope, entries, vectors)
             self.history.add(entries, [turn for turn, *_ in pieces], list(vectors))
+            for turn, *_ in pieces:
+                self._waiting.pop(turn.id, None)

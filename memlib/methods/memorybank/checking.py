@@ -8,6 +8,7 @@ from datetime import datetime
 from memlib.memory import Entry, Recall, one_line
 from memlib.methods.memorybank.companion import ANSWER_OPENING, COMPANION, CONFIRM, DECLINE
 from memlib.models.language import LanguageModel
+from memlib.models.loading import require_weights
 from memlib.models.reader import Reader, Reading
 from memlib.models.scales import READER_MODEL
 
@@ -24,6 +25,8 @@ class CheckingReader(Reader):
     ) -> None:
         super().__init__(model, COMPANION)
         self.checker, self.least_log_odds = checker or LanguageModel(READER_MODEL), least_log_odds
+        for one in (model, self.checker):
+            require_weights(one.name, "The check, which compares log-probabilities,")
 
     def prepare(self, question: str, recall: Recall, now: datetime) -> Reading:
         reading = super().prepare(question, recall, now)

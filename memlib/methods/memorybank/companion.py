@@ -7,6 +7,7 @@ from typing import Any
 
 from memlib.memory import Recall
 from memlib.methods.memorybank.bank import MemoryBank
+from memlib.models.loading import require_weights
 from memlib.models.reader import Style
 from memlib.paths import CHECKPOINTS
 from memlib.store import StorePath
@@ -33,6 +34,8 @@ class SiliconFriend(MemoryBank):
     ) -> None:
         settings.setdefault("date_search", True)
         super().__init__(store, user, **settings)
+        if adapter:
+            require_weights(self.writer.name, "SiliconFriend, unless adapter=None,")
         self.adapter = adapter
 
     def recall(self, query: str, *, now: datetime, k: int = RECALLED) -> Recall:

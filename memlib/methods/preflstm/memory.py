@@ -21,6 +21,7 @@ from memlib.methods.stored import StoredMemory, first
 from memlib.models.checkpoints import load_weights
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
+from memlib.models.loading import require_weights
 from memlib.models.scales import ENCODERS, SMALL_MODEL
 from memlib.paths import CHECKPOINTS
 from memlib.store import StorePath
@@ -93,6 +94,7 @@ class PrefLSTM(FilteredText):
     ) -> None:
         self.controller = load_controller(controller) if isinstance(controller, str | Path) else controller
         self.model, self.abstain = model or LanguageModel(SMALL_MODEL), abstain
+        require_weights(self.model.name, "PrefLSTM's soft prompt")
         super().__init__(store, user, filter=filter, threshold=threshold, encoder=encoder)
         if self.encoder.width != self.controller.settings["input_width"]:
             raise MemlibError(f"This controller was not trained on the embeddings of {self.encoder.name}.")

@@ -13,6 +13,7 @@ from memlib.methods.prime.weights import StoredAdapter
 from memlib.methods.stored import StoredMemory, first
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
+from memlib.models.loading import require_weights
 from memlib.models.replies import Prompt
 from memlib.models.scales import CHAT_MODEL, ENCODERS
 from memlib.store import StorePath
@@ -43,6 +44,8 @@ class Prime(StoredMemory):
         if episodic not in ("relevant", "recent"):
             raise MemlibError(f'episodic is "relevant" or "recent", not {episodic!r}.')
         self.model = model if isinstance(model, LanguageModel) else LanguageModel(model)
+        if adapter:
+            require_weights(self.model.name, "Prime, unless adapter=False,")
         self.episodic, self.uses_profile, self.uses_adapter = episodic, profile, adapter
         self.writer, self.format_failures = ProfileWriter(self.model), 0
         self._adapter: StoredAdapter | None = None

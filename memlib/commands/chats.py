@@ -1,0 +1,101 @@
+"""import, export, recall, chat and forget: a store, from the terminal."""
+
+import argparse
+import json
+import re
+import sys
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from memlib.errors import MemlibError
+from memlib.memory import Memory, instant
+
+if TYPE_CHECKING:
+    from memlib.store import Store
+
+# A terminal would obey these, and a chat may hold anything.
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def import_file(options: argparse.Namespace) -> None:
+    from memlib.datasets.chats import import_chats
+
+    settings = {"date_order": options.date_order, "encoding": options.encoding}
+    report = import_chats(options.file, options.store, options.user, **settings)
+    print(json.dumps(asdict(report) | {"skipped": report.skipped}) if options.json else report)
+
+
+def export(options: argparse.Namespace) -> None:
+    from memlib.datasets.chats import export_lines
+
+    sys.stdout.writelines(f"{line}\n" for line in export_lines(_existing(options)))
+
+
+def forget(options: argparse.Namespace) -> None:
+    store = _existing(options)
+    if unknown := [id for id in options.ids if not store.holds([id])]:
+        raise MemlibError(f"The user {options.user!r} has no turn {unknown[0]!r}. Nothing was erased.")
+    store.forget(options.ids)
+    print(f"Erased {len(set(options.ids))} turns, and all that was derived from them.")
+
+
+def recall(options: argparse.Namespace) -> None:
+    _existing(options)
+    if not options.query.strip():
+        raise MemlibError("The query is empty.")
+    # A time with no zone counts as UTC, so east of Greenwich what was just said would lie in the future.
+    now = options.now or max(datetime.now(UTC), datetime.now(), key=instant)
+    entries = _memory(options).recall(options.query, now=now, k=options.k).entries
+    if options.json:
+        print(json.dumps([asdict(entry) | {"time": entry.time.isoformat()} for entry in entries]))
+        return
+    for entry in entries:
+        ids = " ".join(entry.sources[:2]) + " …" * (len(entry.sources) > 2)
+        print(_printable(f"{ids}  {entry.line}"))
+    if not entries:
+        print("Nothing fits.", file=sys.stderr)
+
+
+def chat(options: argparse.Namespace) -> None:
+    from memlib.lessons.chat import Chat
+    from memlib.models.language import LanguageModel
+    from memlib.models.reader import CHAT, Reader
+    from memlib.store import Store
+
+    reader = Reader(LanguageModel(options.model), CHAT)
+    talk = Chat(_memory(options), reader, k=options.k, store=Store(options.store, options.user))
+    is_typed = sys.stdin.isatty()
+    if is_typed:
+        print("Each message and reply is stored. Ctrl-D ends the chat.", end="\n> ", file=sys.stderr, flush=True)
+    for message in sys.stdin:
+        if message.strip():
+            written = 0
+            for exchange in talk.stream(message.strip(), datetime.now().astimezone()):
+                print(_printable(exchange.reply[written:]), end="", flush=True)
+                written = len(exchange.reply)
+            print(flush=True)
+        print("> " * is_typed, end="", file=sys.stderr, flush=True)
+
+
+def _printable(text: str) -> str:
+    return CONTROL.sub("\ufffd", text)
+
+
+def _existing(options: argparse.Namespace) -> "Store":
+    """A misspelt path or user must not look like an empty history."""
+    from memlib.store import Store
+
+    if not Path(options.store).expanduser().exists():
+        raise MemlibError(f"There is no store at {options.store}. memlib import or memlib chat makes one.")
+    store = Store(options.store, options.user)
+    if (users := store.users()) and options.user not in users:
+        print(f"memlib: the user {options.user!r} has no turns here. Check --user.", file=sys.stderr)
+    return store
+
+
+def _memory(options: argparse.Namespace) -> Memory:
+    from memlib.evaluation.arms import Arms
+
+    return Arms(options.model, options.encoder, remember=False).open(options.method, options.store, options.user)

@@ -1,0 +1,29 @@
+"""evaluate."""
+
+import argparse
+import json
+
+from memlib.errors import MemlibError
+
+
+def evaluate(options: argparse.Namespace) -> None:
+    from memlib.datasets.benchmarks import read_benchmark
+
+    benchmark = read_benchmark(options.file)  # before torch loads, so that a bad file is refused at once
+
+    from memlib.evaluation import harness, report
+    from memlib.evaluation.arms import Arms
+    from memlib.models.language import LanguageModel
+    from memlib.models.reader import Reader
+
+    questions = [question for conversation in benchmark.conversations for question in conversation.questions]
+    has_answers = any(question.answer != "" for question in questions)
+    if not has_answers and not any(question.evidence for question in questions):
+        raise MemlibError(f"{options.file} has neither answers nor labelled evidence, so nothing can be scored.")
+    cache, reader = not options.no_cache, None
+    if has_answers and not options.retrieval_only:
+        LanguageModel(options.reader).generate(["Hello"], 1)  # so that it fails now, not after an hour of summaries
+        reader = Reader(LanguageModel(options.reader, cache=cache), budget=options.budget)
+    arms = Arms(options.writer, options.encoder, benchmark.language, cache)
+    summary = report.summarise(harness.evaluate(options.method, benchmark.conversations, reader, arms=arms), benchmark)
+    print(json.dumps(summary, indent=1) if options.json else report.as_text(summary))

@@ -1,0 +1,82 @@
+"""Messages that come one to a row: JSON objects, and the lines of a CSV file."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+from memlib.datasets.chats.messages import SYSTEM, TOOL_USE, Message, Skipped, visible_text
+from memlib.errors import MemlibError
+
+# Each field's names, best first, without case, spaces or punctuation.
+SPEAKER = ("speaker", "name", "sender", "author", "from", "user", "who", "role")
+TEXT = ("text", "content", "message", "body")
+TIME = ("timestamp", "datetime", "createdat", "createtime", "created", "sentat", "time", "date")
+SESSION = ("session", "sessionid", "conversation", "conversationid", "thread")
+ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant", "model": "assistant"}
+UNSEEN_ROLES = {"system": SYSTEM, "developer": SYSTEM, "tool": TOOL_USE, "function": TOOL_USE}
+ROWS_ABOVE_HEADER = 50
+
+
+@lru_cache(256)
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def row_messages(row: Mapping[str, Any], place: str, skipped: Skipped, session: str | None = None) -> Iterator[Message]:
+    """The row's message, unless nobody saw it."""
+    fields = {_plain(name): value for name, value in row.items()}
+
+    def field(names: tuple[str, ...]) -> Any:
+        return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
+
+    role = str(fields.get("role") or "").lower()
+    if reason := UNSEEN_ROLES.get(role) or (not field(TEXT) and field(("toolcalls", "functioncall")) and TOOL_USE):
+        skipped[reason] += 1
+        return
+    if fields.keys().isdisjoint(TEXT) or fields.keys().isdisjoint(SPEAKER):
+        raise MemlibError(f"{place} is no message: it needs a speaker (or role) and a text (or content).")
+    if text := visible_text(field(TEXT), skipped):
+        if not isinstance(speaker := field(SPEAKER), str | int):
+            raise MemlibError(f"{place} has a text but no speaker's name.")
+        time, day, own_session, id = field(TIME), field(("date",)), field(SESSION), field(("id",))
+        time = f"{day} {time}" if day and re.match(r"\d\d?:\d\d", str(time)) and time != day else time
+        session = session if own_session is None else str(own_session)
+        yield Message(place, str(speaker), text, time, session, ROLES.get(role, ""), None if id is None else str(id))
+
+
+def csv_messages(text: str, source: str, skipped: Skipped) -> Iterator[Message]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    delimiter, header_line, header = _find_header(text, source)
+    reader = csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for cells in ([cell.strip() for cell in cells] for cells in islice(reader, header_line + 1, None)):
+            place = f"{source}, line {reader.line_num}"
+            if any(cells[len(header) :]):
+                raise MemlibError(
+                    f"{place} has more cells than the header. Put quotes round a text with {delimiter!r}."
+                )
+            if any(cells) and [*map(_plain, cells[: len(header)])] != header:
+                yield from row_messages(dict(zip(header, cells + [""] * len(header), strict=False)), place, skipped)
+    except csv.Error as error:
+        raise MemlibError(f"{source}, line {reader.line_num}, is not valid CSV: {error}. Check its quotes.") from error
+
+
+def _find_header(text: str, source: str) -> tuple[str, int, list[str]]:
+    """The delimiter with which an early row names all three fields, that row's number, and its names."""
+    for delimiter in ",;\t|":
+        rows = csv.reader(io.StringIO(text[:100_000], None), delimiter=delimiter, skipinitialspace=True)
+        with suppress(csv.Error):
+            for number, cells in enumerate(islice(rows, ROWS_ABOVE_HEADER)):
+                header = [_plain(cell) if len(cell) < 60 else "long" for cell in cells]
+                while header and not header[-1]:
+                    header.pop()
+                if all(set(names) & set(header) for names in (SPEAKER, TEXT, TIME)):
+                    if twice := [name for name in SPEAKER + TEXT + TIME if header.count(name) > 1]:
+                        raise MemlibError(f"{source} has two columns named {twice[0]}. Rename the one to leave out.")
+                    return delimiter, number, header
+    raise MemlibError(f"{source} is neither JSON nor a CSV file whose header names a speaker, a text and a time.")

@@ -1,0 +1,102 @@
+"""Importing your own chats, and looking at them, without a word of them reaching the notebook's file."""
+
+from collections.abc import Callable, Mapping
+from datetime import date, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import ipywidgets as widgets
+
+from memlib.datasets.chats import import_chats
+from memlib.errors import MemlibError
+from memlib.evaluation.arms import Arms, Method
+from memlib.lessons import markup
+from memlib.lessons.chat import Chat
+from memlib.lessons.chat_widget import ChatWidget
+from memlib.lessons.look import png
+from memlib.lessons.own_history import draw_own_decay, draw_timeline, preferences
+from memlib.memory import Memory, Turn
+from memlib.models.language import LanguageModel
+from memlib.models.reader import CHAT, Reader
+from memlib.store import Store
+
+NAMED = ("hybrid", "hybrid_reranked", "dense", "memorybank", "preflstm", "prime", "salimory", "recent")
+ORDERS = {"as the file shows": None, "day first": "dmy", "month first": "mdy"}
+
+
+class OwnChats(widgets.VBox):
+    """`methods` adds your own classes to the menu, by name. The store is made by the first import."""
+
+    def __init__(self, store: Path, model: str, methods: Mapping[str, Method] | None = None) -> None:
+        self._store, self._arms = Path(store), Arms(model, remember=False)
+        self._methods: dict[str, Method] = {name: name for name in NAMED} | dict(methods or {})
+        self._opened: dict[str, Memory] = {}
+        self.upload = widgets.FileUpload(description="Upload", layout={"width": "130px"})
+        self.path = widgets.Text(placeholder="or, over 9 MB, the file's path", layout={"width": "260px"})
+        self.order = widgets.Dropdown(options=ORDERS, description="Dates", layout={"width": "240px"})
+        self.load = widgets.Button(description="Import path", button_style="primary")
+        self.method = widgets.Dropdown(options=list(self._methods), description="Method")
+        self.query = widgets.Text(placeholder="Search your chats", continuous_update=False, layout={"width": "420px"})
+        self.view = widgets.ToggleButtons(options=["Timeline", "Preferences", "Decay map", "Search", "Chat"])
+        self.status, self.panel = widgets.HTML().add_class("memlib-report"), widgets.VBox().add_class("memlib-own")
+        self.upload.observe(lambda _: self._guarded(self._import_upload), "value")
+        self.load.on_click(lambda _: self._guarded(lambda: self._import(Path(self.path.value.strip(" '\"")))))
+        for control in (self.view, self.method, self.query):
+            control.observe(lambda _: self._guarded(lambda: ""), "value")
+        self._guarded(lambda: "")
+        sources = widgets.HBox([self.upload, self.path, self.load, self.order])
+        super().__init__([sources, self.status, self.view, self.panel])
+
+    def __repr__(self) -> str:
+        """A widget's usual repr holds its contents, and Jupyter saves that with the notebook."""
+        return "OwnChats()"
+
+    def _guarded(self, action: Callable[[], str]) -> None:
+        self.status.value = markup.text("Working…")
+        try:
+            report = action()
+            self.panel.children = self._panel()
+            self.status.value = markup.text(report)
+        except MemlibError as error:
+            self.panel.children = [self.method] if self.view.value in ("Search", "Chat") else []
+            self.status.value = markup.text(error)
+
+    def _import_upload(self) -> str:
+        with TemporaryDirectory() as folder:
+            [uploaded] = self.upload.value
+            file = Path(folder) / Path(uploaded["name"]).name
+            file.write_bytes(uploaded["content"])
+            return self._import(file)
+
+    def _import(self, file: Path) -> str:
+        self._store.parent.mkdir(0o700, parents=True, exist_ok=True)
+        return str(import_chats(file, self._store, date_order=self.order.value))
+
+    def _panel(self) -> list[widgets.Widget]:
+        turns: list[Turn] = Store(self._store).turns() if self._store.exists() else []
+        if not turns:
+            return [widgets.HTML(markup.text("Nothing is imported yet."))]
+        if self.view.value in ("Timeline", "Decay map"):
+            return [
+                widgets.Image(value=png((draw_timeline if self.view.value == "Timeline" else draw_own_decay)(turns)))
+            ]
+        if self.view.value == "Preferences":
+            found = preferences(turns, self._arms.filter)
+            return [widgets.HTML(markup.table(list(found), found.to_numpy().tolist() or [["None found."]]))]
+        if self.view.value == "Chat":
+            chat = Chat(self._memory(), Reader(LanguageModel(self._arms.writer), CHAT), k=5, store=Store(self._store))
+            return [self.method, ChatWidget(chat, date.today())]
+        rows = []
+        if self.query.value.strip():
+            recall = self._memory().recall(
+                self.query.value, now=datetime.combine(date.today(), datetime.max.time()), k=8
+            )
+            rows = [(entry.line, " ".join(entry.sources[:2])) for entry in recall.entries] or [("Nothing fits.", "")]
+        return [widgets.HBox([self.query, self.method]), widgets.HTML(markup.table(["Recalled", "Id"], rows))]
+
+    def _memory(self) -> Memory:
+        """A named method follows the store. A learner's class cannot, so it is made afresh and misses no erasure."""
+        name = self.method.value
+        if name not in self._opened or not isinstance(self._methods[name], str):
+            self._opened[name] = self._arms.open(self._methods[name], self._store)
+        return self._opened[name]
