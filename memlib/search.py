@@ -108,7 +108,7 @@ class KeywordIndex:
             if (seen := visible[rows]).any():
                 found.append((rows[seen], counts[seen]))
         found = sorted(found, key=lambda posting: len(posting[0]))[:MOST_TERMS]
-        lengths, among = np.array(self._lengths), np.count_nonzero(visible)
+        lengths, among = np.array(self._lengths), int(np.count_nonzero(visible))
         usual = lengths @ visible / max(among, 1)
         weights = np.array([inverse_frequency(len(rows), among) for rows, _ in found])
         scores = np.zeros((len(found), len(lengths)), np.float32)

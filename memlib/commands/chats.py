@@ -80,7 +80,8 @@ def chat(options: argparse.Namespace) -> None:
 
 
 def _printable(text: str) -> str:
-    return CONTROL.sub("\ufffd", text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return CONTROL.sub("\ufffd", text).encode(encoding, "replace").decode(encoding)
 
 
 def _existing(options: argparse.Namespace) -> "Store":

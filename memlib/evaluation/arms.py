@@ -62,7 +62,7 @@ class Arms:
             "none": NoMemory,
             "recent": Recent,
             "full": FullContext,
-            "dense": lambda *place: Dense(*place, encoder=self.encoder),
+            "dense": lambda store, user: Dense(store, user, self.encoder),
             "memorybank": self._memorybank,
             "preflstm": lambda *place: PrefLSTM(*place, filter=self.filter, encoder=self.encoder),
             "prime": lambda *place: Prime(*place, model=self._writer(), encoder=self.encoder),

@@ -15,8 +15,9 @@ from memlib.errors import MemlibError
 # Each field's names, best first, without case, spaces or punctuation.
 SPEAKER = ("speaker", "name", "sender", "author", "from", "user", "who", "role")
 TEXT = ("text", "content", "message", "body")
-TIME = ("timestamp", "datetime", "createdat", "createtime", "created", "sentat", "time", "date")
+TIME = ("timestamp", "datetime", "createdat", "createtime", "created", "sentat", "ts", "time", "date")
 SESSION = ("session", "sessionid", "conversation", "conversationid", "thread")
+NEEDED = {"speaker": SPEAKER, "text": TEXT, "time": TIME}
 ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant", "model": "assistant"}
 UNSEEN_ROLES = {"system": SYSTEM, "developer": SYSTEM, "tool": TOOL_USE, "function": TOOL_USE}
 ROWS_ABOVE_HEADER = 50
@@ -68,6 +69,7 @@ def csv_messages(text: str, source: str, skipped: Skipped) -> Iterator[Message]:
 
 def _find_header(text: str, source: str) -> tuple[str, int, list[str]]:
     """The delimiter with which an early row names all three fields, that row's number, and its names."""
+    lacks = "a speaker, a text and a time"
     for delimiter in ",;\t|":
         rows = csv.reader(io.StringIO(text[:100_000], None), delimiter=delimiter, skipinitialspace=True)
         with suppress(csv.Error):
@@ -75,8 +77,11 @@ def _find_header(text: str, source: str) -> tuple[str, int, list[str]]:
                 header = [_plain(cell) if len(cell) < 60 else "long" for cell in cells]
                 while header and not header[-1]:
                     header.pop()
-                if all(set(names) & set(header) for names in (SPEAKER, TEXT, TIME)):
+                missing = [name for name, names in NEEDED.items() if set(names).isdisjoint(header)]
+                if len(missing) == 1:
+                    lacks = f"a {missing[0]}, such as {' or '.join(NEEDED[missing[0]][:2])}"
+                if not missing:
                     if twice := [name for name in SPEAKER + TEXT + TIME if header.count(name) > 1]:
                         raise MemlibError(f"{source} has two columns named {twice[0]}. Rename the one to leave out.")
                     return delimiter, number, header
-    raise MemlibError(f"{source} is neither JSON nor a CSV file whose header names a speaker, a text and a time.")
+    raise MemlibError(f"{source} is neither JSON nor a CSV file whose header names {lacks}.")

@@ -28,7 +28,8 @@ class Column:
     """An array that doubles when it is full, so that appending takes constant time on average."""
 
     def __init__(self, dtype: type, *width: int) -> None:
-        self._array, self._used = np.zeros((64, *width), dtype), 0
+        self._array: np.ndarray = np.zeros((64, *width), dtype)
+        self._used = 0
 
     def append(self, value: Any) -> None:
         if self._used == len(self._array):

@@ -77,7 +77,7 @@ def shortlist(query: str, now: datetime, history: History, encoder: Encoder, lea
     speaks = np.isin(history.speaker.all, named) if named else has_role
 
     rough = np.where(visible, meaning + keywords / 2 + speaks + 4 * (dates + exact), -np.inf)
-    count = min(max(SEEDS, least), np.count_nonzero(visible & ((cosines != 0) | (dates > 0.5))))
+    count = min(max(SEEDS, least), int(np.count_nonzero(visible & ((cosines != 0) | (dates > 0.5)))))
     if not count:
         return NOTHING
     rows = np.unique(_windows(np.argpartition(rough, -count)[-count:], history, visible))

@@ -1,0 +1,56 @@
+"""Times import, export and forget through the command line. Run it with: python tests/benchmarks/importing.py"""
+
+import json
+import subprocess
+import sys
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from memlib.datasets.talks import talks
+
+TEXTS = [turn.text for talk in talks() for turn in talk.turns]
+
+
+def write_chatgpt(path, count):
+    texts, conversations = cycle(TEXTS), []
+    for number in range(count // 20):
+        mapping = {}
+        for place, text in enumerate(islice(texts, 20)):
+            author, content = {"role": ("user", "assistant")[place % 2]}, {"content_type": "text", "parts": [text]}
+            message = {"author": author, "content": content, "create_time": 1.6e9 + 3600 * number + place}
+            mapping[str(place)] = {"parent": str(place - 1), "message": message}
+        conversations.append({"id": str(number), "mapping": mapping, "current_node": "19"})
+    path.write_text(json.dumps(conversations))
+
+
+def write_csv(path, count):
+    times = pd.date_range("2020-01-01", periods=count, freq="10min").strftime("%d/%m/%Y %H:%M")
+    pd.DataFrame({"speaker": "Ana", "text": list(islice(cycle(TEXTS), count)), "time": times}).to_csv(path, index=False)
+
+
+def measured(*arguments):
+    """Processor seconds, peak megabytes on Linux, and the output."""
+    # Started from a small process, since a child's peak is never below its parent's size.
+    watch = "import os, sys; use = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2]; "
+    watch += "print(use.ru_utime + use.ru_stime, use.ru_maxrss / 1000, file=sys.stderr)"
+    command = [sys.executable, "-c", watch, sys.executable, "-m", "memlib", *arguments]
+    done = subprocess.run(command, capture_output=True, check=True)
+    return *map(float, done.stderr.split()), done.stdout
+
+
+if __name__ == "__main__":
+    rows = {}
+    for name, write in {"chatgpt.json": write_chatgpt, "chats.csv": write_csv}.items():
+        for count in (10_000, 100_000):
+            with TemporaryDirectory() as folder:
+                file, store = Path(folder) / name, ["--store", f"{folder}/chats.db"]
+                write(file, count)
+                importing, peak, _ = measured("import", file, *store)
+                exporting, _, lines = measured("export", *store)
+                forgetting, *_ = measured("forget", json.loads(lines.splitlines()[0])["id"], *store)
+                seconds = {"import (s)": importing, "export (s)": exporting, "forget (s)": forgetting}
+                rows[name, count] = {"file (MB)": file.stat().st_size / 1e6} | seconds | {"peak (MB)": peak}
+    print(pd.DataFrame(rows).T.round(2).to_string())
