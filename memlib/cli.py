@@ -79,7 +79,7 @@ def _add_chats(commands: Any) -> None:
 
     command = commands.add_parser("import", parents=[stored], help="store a chat export, JSON Lines or CSV")
     command.add_argument("file", metavar="FILE")
-    command.add_argument("--date-order", choices=("dmy", "mdy"), help="whether 03/04/2024 starts with the day or month")
+    command.add_argument("--date-order", choices=("dmy", "mdy", "ymd"), help="how to read a date such as 03/04/24")
     command.add_argument("--encoding", help="such as cp1252, for a file that is not in Unicode")
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.set_defaults(action=chats.import_file)
@@ -113,7 +113,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.flush()
     except BrokenPipeError:  # as in: memlib export | head
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except MemlibError as error:
+    except (MemlibError, OSError) as error:
         sys.exit(f"memlib: {error}")
     except KeyboardInterrupt:
         print("memlib: interrupted.", file=sys.stderr)

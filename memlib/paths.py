@@ -20,10 +20,15 @@ RESULTS = DATA / "results"
 CHECKPOINTS = DATA / "checkpoints"
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With ~ as the home folder. Path.expanduser would raise for a file that is named ~chats.csv."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache_folder() -> Path:
     """Slow model output and unfinished training: safe to delete, and never in git."""
-    return Path(os.environ.get("MEMLIB_CACHE") or RUNS / "cache").expanduser()
+    return user_path(os.environ.get("MEMLIB_CACHE") or RUNS / "cache")
 
 
 def public_data_folder() -> Path:
-    return Path(os.environ.get("MEMLIB_DATA") or cache_folder() / "public").expanduser()
+    return user_path(os.environ.get("MEMLIB_DATA") or cache_folder() / "public")

@@ -1,11 +1,11 @@
 """SQLite: each user's turns, stored once, and the entries that each method derives from them."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from memlib.errors import MemlibError
 from memlib.memory import Entry, Turn, instant
+from memlib.paths import user_path
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"MEMO")
@@ -41,7 +42,7 @@ SCHEMA = (
 TURN_KEY = "(SELECT key FROM turns WHERE user = ? AND id = ?)"
 TURN_FIELDS = "id, speaker, text, time, session, role"
 
-StorePath = str | PathLike[str] | None
+StorePath = str | os.PathLike[str] | None
 
 
 class Store:
@@ -52,7 +53,7 @@ class Store:
 
     def __init__(self, path: StorePath = None, user: str = "default") -> None:
         self.user = user
-        self._name = ":memory:" if path in (None, ":memory:") else Path(path).expanduser()
+        self._name = ":memory:" if path in (None, ":memory:") else user_path(path)
         try:
             if isinstance(self._name, Path) and not self._name.exists():
                 self._name.touch(mode=0o600)
@@ -92,7 +93,7 @@ class Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeEncodeError) as error:
             raise MemlibError(f"Cannot use the store {self._name}: {error}.") from error
 
     @contextmanager

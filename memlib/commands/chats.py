@@ -5,12 +5,12 @@ import json
 import re
 import sys
 from dataclasses import asdict
-from datetime import UTC, datetime
-from pathlib import Path
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from memlib.errors import MemlibError
 from memlib.memory import Memory, instant
+from memlib.paths import user_path
 
 if TYPE_CHECKING:
     from memlib.store import Store
@@ -46,7 +46,7 @@ def recall(options: argparse.Namespace) -> None:
     if not options.query.strip():
         raise MemlibError("The query is empty.")
     # A time with no zone counts as UTC, so east of Greenwich what was just said would lie in the future.
-    now = options.now or max(datetime.now(UTC), datetime.now(), key=instant)
+    now = options.now or max(datetime.now().astimezone(), datetime.now(), key=instant)
     entries = _memory(options).recall(options.query, now=now, k=options.k).entries
     if options.json:
         print(json.dumps([asdict(entry) | {"time": entry.time.isoformat()} for entry in entries]))
@@ -88,7 +88,7 @@ def _existing(options: argparse.Namespace) -> "Store":
     """A misspelt path or user must not look like an empty history."""
     from memlib.store import Store
 
-    if not Path(options.store).expanduser().exists():
+    if not user_path(options.store).exists():
         raise MemlibError(f"There is no store at {options.store}. memlib import or memlib chat makes one.")
     store = Store(options.store, options.user)
     if (users := store.users()) and options.user not in users:

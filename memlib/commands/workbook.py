@@ -3,18 +3,17 @@
 import argparse
 import shutil
 import time
-from pathlib import Path
 
 from memlib.errors import MemlibError
 from memlib.models.scales import scale_named
-from memlib.paths import FIGURES, IS_WRITABLE, MARKER, RUNS, SHIPPED
+from memlib.paths import FIGURES, IS_WRITABLE, MARKER, RUNS, SHIPPED, user_path
 
 PARTS = ("notebooks", "data", "docs", "figures")
 IGNORED = ("runs/", "private/", "*.db", "*.db-journal", ".ipynb_checkpoints/", "__pycache__/")
 
 
 def init(options: argparse.Namespace) -> None:
-    folder = Path(options.folder).expanduser()
+    folder = user_path(options.folder)
     if taken := [name for name in (*PARTS, "README.md") if (folder / name).exists()]:
         raise MemlibError(f"{folder} already has {taken[0]}, and nothing is overwritten. Name a new folder.")
     try:

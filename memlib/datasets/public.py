@@ -10,7 +10,7 @@ import pooch
 from pydantic import TypeAdapter, ValidationError
 
 from memlib.errors import MemlibError
-from memlib.paths import DATA, public_data_folder
+from memlib.paths import DATA, public_data_folder, user_path
 
 Shape = TypeVar("Shape")
 
@@ -31,7 +31,7 @@ def fetch(name: str) -> Path:
 
 def read_text(path: str | Path) -> str:
     try:
-        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+        return user_path(path).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise MemlibError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

@@ -13,6 +13,7 @@ from memlib.datasets.records import Conversation, Question
 from memlib.evaluation.arms import Method
 from memlib.evaluation.following import CHOICE
 from memlib.evaluation.harness import Trial, ask, grade
+from memlib.evaluation.results import recorded
 from memlib.lessons.lesson import Lesson
 from memlib.memory import Memory, Turn, call_optional
 from memlib.methods.memorybank import MemoryBank
@@ -46,16 +47,25 @@ class Contest:
         writer = self.reader.model if self.own_backbone else self.lesson.model(self.lesson.scale.chat_model)
         return Prime(model=writer, encoder=self.lesson.arms.encoder, adapter=self.own_backbone)
 
-    def score(
-        self, method: str, conversations: Sequence[Conversation], among: Sequence[Conversation] = ()
-    ) -> pd.DataFrame:
+    def score(self, method: str, conversations: Sequence[Conversation]) -> pd.DataFrame:
         """A row for each question. A long run resumes conversation by conversation."""
         parts = []
         for one in progress(conversations, method):
             key = (method, self.reader.model.name, self.lesson.scale.chat_model, one.turns, one.questions)
-            score = partial(self._score, method, one, among or conversations)
+            score = partial(self._score, method, one, conversations)
             parts.append(self.lesson.kept("contest/rows", score, key))
         return pd.concat(parts, ignore_index=True)
+
+    def score_once(self, method: str, conversations: Sequence[Conversation], earlier: str) -> pd.DataFrame:
+        """As `score`, unless an earlier lesson has recorded these very questions with the same reader."""
+        if self.lesson.is_standard and not self.lesson.is_quick:
+            asked = pd.DataFrame(
+                [(method, one.user, question.id) for one in conversations for question in one.questions],
+                columns=["method", "user", "question"],
+            )
+            if len(rows := recorded(earlier).merge(asked)) == len(asked):
+                return rows
+        return self.score(method, conversations)
 
     def cost(self, method: str, conversation: Conversation) -> pd.DataFrame:
         """Processor seconds to write a turn, and to recall and answer a question, with nothing cached."""
@@ -77,8 +87,7 @@ class Contest:
         return pd.DataFrame([{"method": method, "seed": 0, "user": conversation.user, "question": "all"} | seconds])
 
     def _score(self, method: str, conversation: Conversation, among: Sequence[Conversation]) -> pd.DataFrame:
-        trials = ask(self.build(method, conversation, among), conversation)
-        return self.grade(trials, method).assign(turns=len(conversation.turns))
+        return self.grade(ask(self.build(method, conversation, among), conversation), method)
 
     def grade(self, trials: Sequence[Trial], method: str) -> pd.DataFrame:
         posed: dict[int, tuple[Style, list[Trial]]] = {}

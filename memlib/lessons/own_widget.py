@@ -21,7 +21,7 @@ from memlib.models.reader import CHAT, Reader
 from memlib.store import Store
 
 NAMED = ("hybrid", "hybrid_reranked", "dense", "memorybank", "preflstm", "prime", "salimory", "recent")
-ORDERS = {"as the file shows": None, "day first": "dmy", "month first": "mdy"}
+ORDERS = {"as the file shows": None, "day first": "dmy", "month first": "mdy", "year first": "ymd"}
 
 
 class OwnChats(widgets.VBox):
@@ -34,17 +34,19 @@ class OwnChats(widgets.VBox):
         self.upload = widgets.FileUpload(description="Upload", layout={"width": "130px"})
         self.path = widgets.Text(placeholder="or, over 9 MB, the file's path", layout={"width": "260px"})
         self.order = widgets.Dropdown(options=ORDERS, description="Dates", layout={"width": "240px"})
-        self.load = widgets.Button(description="Import path", button_style="primary")
+        self.encoding = widgets.Text(placeholder="Encoding, if not Unicode", layout={"width": "180px"})
+        self.load = widgets.Button(description="Import", button_style="primary")
         self.method = widgets.Dropdown(options=list(self._methods), description="Method")
         self.query = widgets.Text(placeholder="Search your chats", continuous_update=False, layout={"width": "420px"})
         self.view = widgets.ToggleButtons(options=["Timeline", "Preferences", "Decay map", "Search", "Chat"])
         self.status, self.panel = widgets.HTML().add_class("memlib-report"), widgets.VBox().add_class("memlib-own")
         self.upload.observe(lambda _: self._guarded(self._import_upload), "value")
-        self.load.on_click(lambda _: self._guarded(lambda: self._import(Path(self.path.value.strip(" '\"")))))
+        self.load.on_click(lambda _: self._guarded(self._import_again))
         for control in (self.view, self.method, self.query):
             control.observe(lambda _: self._guarded(lambda: ""), "value")
         self._guarded(lambda: "")
-        sources = widgets.HBox([self.upload, self.path, self.load, self.order])
+        sources = widgets.HBox([self.upload, self.path, self.order, self.encoding, self.load])
+        sources.layout.flex_flow = "row wrap"
         super().__init__([sources, self.status, self.view, self.panel])
 
     def __repr__(self) -> str:
@@ -61,6 +63,12 @@ class OwnChats(widgets.VBox):
             self.panel.children = [self.method] if self.view.value in ("Search", "Chat") else []
             self.status.value = markup.text(error)
 
+    def _import_again(self) -> str:
+        """The path, or else the last upload, which may have needed an option."""
+        if path := self.path.value.strip(" '\""):
+            return self._import(Path(path))
+        return self._import_upload() if self.upload.value else "Upload a file, or give its path."
+
     def _import_upload(self) -> str:
         with TemporaryDirectory() as folder:
             [uploaded] = self.upload.value
@@ -70,7 +78,7 @@ class OwnChats(widgets.VBox):
 
     def _import(self, file: Path) -> str:
         self._store.parent.mkdir(0o700, parents=True, exist_ok=True)
-        return str(import_chats(file, self._store, date_order=self.order.value))
+        return str(import_chats(file, self._store, date_order=self.order.value, encoding=self.encoding.value or None))
 
     def _panel(self) -> list[widgets.Widget]:
         turns: list[Turn] = Store(self._store).turns() if self._store.exists() else []

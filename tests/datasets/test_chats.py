@@ -101,6 +101,9 @@ def test_a_message_list_without_times_can_grow_and_repeat_itself(saved, tmp_path
         'Ana;Hello, Zoë;25/03/2024 09:30;\nassistant;"Two\nlines";03/04/2024 18:00',
         'Date\tTime\tSender\tMessage\n3/25/24\t9:30 AM\tAna\tHello, Zoë\n4/3/24\t6:00 PM\tassistant\t"Two\nlines"\n',
         CLEAN.replace("2024-03-25", "25 March 2024").replace("2024-04-03 18:00", "45385.75"),
+        CLEAN.replace("2024-03-25 09:30", "25.03.24 9.30").replace("2024-04-03 18:00", "3.4.24 6.00 pm"),
+        'date,time,name,role,text\n2024-03-25,1899-12-30 09:30,Ana,Developer,"Hello, Zoë"\n'
+        '2024-04-03,18.00,assistant,,"Two\nlines"',
         CLEAN.replace("2024-03-25", "25.03.2024").replace("2024-04-03", "2024/04/03"),
     ],
 )
@@ -132,6 +135,13 @@ def test_an_option_settles_what_the_file_cannot(saved):
         (CLEAN + "Ana,Hi,25/03/2024\nAna,Ho,03/25/2024", "other way round"),
         (CLEAN + "Ana,Hi, you,2024-03-04", "more cells"),
         (CLEAN + 'Ana,"Hi,2024-03-04', "quotes"),
+        (CLEAN + "Ana,Two\nlines,2024-03-04", "fewer cells"),
+        (CLEAN + "Ana,Hi,030424", "not a whole date"),
+        (CLEAN + "Ana,Hi,4 March 2024 10:00 (PST)", "time zone"),
+        (CLEAN + "Ana,Hi,4 March 2024 10:00 +2500", "time zone"),
+        (CLEAN + "Ana,Hi,03 / 04 / 2024", "--date-order mdy"),
+        (CLEAN + "Ana,Hi,24/03/04\nAna,Ho,24/03/09", "--date-order ymd"),
+        ("id,speaker,text,time\n1,Ana,Hi,2024-03-04\n1,Ana,Hi,2024-03-05", "reuses the id"),
         (CLEAN + ",Hi,2024-03-04", "no speaker"),
         (CLEAN + f"Ana,{'x' * 1_000_001},2024-03-04", "1,000,000 characters"),
         ("id,speaker,text,time\n1,Ana,Hi,2024-03-04\n1,Ana,Ho,2024-03-04", "reuses the id"),
@@ -167,6 +177,34 @@ def test_size_and_expansion_are_limited(saved, tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MOST_BYTES", 10)
     with pytest.raises(MemlibError, match="the limit is"):
         read_chats(saved(CLEAN))
+
+
+def test_the_year_may_come_first(saved):
+    [turn], _ = read_chats(saved("speaker,text,time\nAna,Hi,24/03/04", "a.csv"), date_order="ymd")
+    assert turn.time == datetime(2024, 3, 4)
+
+
+def test_quotes_in_a_file_that_quotes_nothing_are_text(saved):
+    texts = ['"Dune" was great', '"So', 'he said"']
+    content = "speaker\ttext\ttime\n" + "".join(f"AI\t{text}\t2024-03-04\n" for text in texts)
+    assert [(turn.text, turn.role) for turn in read_chats(saved(content, "a.tsv"))[0]] == [
+        (text, "assistant") for text in texts
+    ]
+
+
+def test_conversations_that_open_alike_stay_apart_as_they_grow(saved, tmp_path):
+    one, other = ([{"role": "user", "content": text} for text in ("Hi", topic)] for topic in ("Tea", "Tax"))
+    import_chats(saved([one, other]), tmp_path / "s.db")
+    assert import_chats(saved([[*one, {"role": "user", "content": "Green"}], other]), tmp_path / "s.db").imported == 1
+    assert import_chats(saved(one), tmp_path / "s.db").imported == 0
+    assert len({turn.session for turn in Store(tmp_path / "s.db").turns()}) == 2
+
+
+def test_a_conversation_lends_its_id_and_time_and_no_part_with_words_is_lost(saved):
+    content = ["See", {"type": "bold", "text": "this"}, {"parts": ["too"]}, {"type": "image"}]
+    wrapped = {"conversation_id": 7, "created_at": "2024-03-04", "messages": [{"role": "user", "content": content}]}
+    [turn], report = read_chats(saved(wrapped))
+    assert (turn.line, turn.session, turn.time, report.skipped) == ("user: See this too", "7", datetime(2024, 3, 4), 1)
 
 
 def test_half_an_emoji_does_not_stop_an_import(saved):

@@ -9,6 +9,7 @@ from fakes import day, said
 from memlib import Hybrid, MemlibError
 from memlib.datasets.talks import talks
 from memlib.methods.hybrid.periods import asked_periods, with_dates
+from memlib.methods.hybrid.signals import named_speakers
 from memlib.methods.hybrid.weights import Example, learn
 from memlib.models.encoder import Encoder
 
@@ -47,7 +48,10 @@ def test_a_relative_phrase_gets_its_date_and_keeps_its_words(phrase, spelled):
 
 @pytest.mark.parametrize(
     "text",
-    ["the last week of term", "twenty two years ago", "1.5 years ago", "today's paper", "since yesterday's call"],
+    [
+        *["the last week of term", "twenty two years ago", "1.5 years ago", "today's paper", "since yesterday's call"],
+        *["date.today()", "=TODAY()", "example.org/today/", "today = now()", "a week from today", "last week of June"],
+    ],
 )
 def test_what_is_not_a_plain_count_from_today_is_left_alone(text):
     assert with_dates(text, WEDNESDAY) == text
@@ -59,6 +63,8 @@ def test_what_is_not_a_plain_count_from_today_is_left_alone(text):
         ("What did I do on 4 May?", date(2024, 5, 4), date(2024, 5, 4)),
         ("Where was I in June?", date(2023, 6, 1), date(2023, 6, 30)),
         ("Whom did I meet in February 2020?", date(2020, 2, 1), date(2020, 2, 29)),
+        ("Where was I in March last year?", date(2023, 3, 1), date(2023, 3, 31)),
+        ("Where was I in March of 2022?", date(2022, 3, 1), date(2022, 3, 31)),
         ("What happened in 2021?", date(2021, 1, 1), date(2021, 12, 31)),
         ("What did I eat today?", WEDNESDAY, WEDNESDAY),
     ],
@@ -84,6 +90,19 @@ def test_the_speaker_and_the_date_settle_which_of_like_turns_is_meant():
     memory = holding(*turns)
     assert found(memory, "What did ana bake in June 2024?")[0] == "Ana Roth45"
     assert found(memory, "What did Ben bake on 2 May 2024?")[0] == "Ben1"
+
+
+@pytest.mark.parametrize(
+    ("query", "rest"),
+    [
+        ("When will the bill for Home Assistant come?", "When will the bill for Home Assistant come?"),
+        ("The user interface", "The user interface"),
+        ("What did Will and bill's dog eat?", "What did and dog eat?"),
+    ],
+)
+def test_an_ordinary_word_is_not_taken_for_a_speaker(query, rest):
+    memory = holding(*(said(who, "Hello.", 1, who) for who in ("Will", "Bill", "The Boss", "user", "assistant")))
+    assert named_speakers(query, memory.history)[1] == rest
 
 
 def test_a_change_marks_what_it_ends_and_comes_first():

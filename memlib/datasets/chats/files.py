@@ -4,13 +4,14 @@ import json
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from memlib.datasets.chats.exports import chatgpt_messages, claude_messages
 from memlib.datasets.chats.messages import Message, Skipped
-from memlib.datasets.chats.rows import csv_messages, row_messages
+from memlib.datasets.chats.rows import csv_messages, list_messages, row_messages
 from memlib.errors import MemlibError
 from memlib.progress import progress
 
@@ -21,6 +22,7 @@ EXPORTED = ("id", "speaker", "text", "time", "session")
 
 
 def file_messages(path: Path, encoding: str | None, skipped: Skipped) -> Iterator[Message]:
+    begun: Counter[str] = Counter()
     try:
         for source, data in _contents(path):
             text = data.decode(encoding or json.detect_encoding(data)).removeprefix("\ufeff")
@@ -29,7 +31,7 @@ def file_messages(path: Path, encoding: str | None, skipped: Skipped) -> Iterato
                 yield from csv_messages(text, source, skipped)
             else:
                 for place, value in progress(_json_values(text, source), "Reading"):
-                    yield from _json_messages(value, place, skipped)
+                    yield from _json_messages(value, place, skipped, begun)
     except UnicodeDecodeError as error:
         raise MemlibError(
             f"{path} is not {error.encoding} text. Save it as UTF-8, or give --encoding, such as cp1252."
@@ -79,20 +81,16 @@ def _json_values(text: str, source: str) -> list[tuple[str, Any]]:
     whole = values[0][1] if len(values) == 1 else None
     whole = whole.get("conversations") if isinstance(whole, dict) else whole
     if isinstance(whole, list):
+        if all(isinstance(item, dict) and item.keys() >= {"role", "content"} for item in whole[:1]):
+            return [(source, whole)]  # one conversation
         return [(f"{source}, item {number}", value) for number, value in enumerate(whole, start=1)]
     return values
 
 
-def _json_messages(value: Any, place: str, skipped: Skipped) -> Iterator[Message]:
+def _json_messages(value: Any, place: str, skipped: Skipped, begun: Counter) -> Iterator[Message]:
     try:
         if isinstance(value, list) or "messages" in value:
-            own = {} if isinstance(value, list) else value
-            listed = own.get("messages", value)
-            # A conversation with no id is known by how it starts, which stays the same as it grows.
-            opening = [row for row in listed if row.get("role") != "system"][:1]
-            session = str(own.get("id") or f"chat-{zlib.crc32(json.dumps(opening, sort_keys=True).encode()):08x}")
-            for number, row in enumerate(listed, start=1):
-                yield from row_messages(row, f"{place}, message {number}", skipped, session)
+            yield from list_messages({"messages": value} if isinstance(value, list) else value, place, skipped, begun)
         elif "mapping" in value:
             yield from chatgpt_messages(value, place, skipped)
         elif "chat_messages" in value:

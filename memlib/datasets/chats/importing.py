@@ -10,9 +10,10 @@ from pathlib import Path
 
 from memlib.datasets.chats.files import EXPORTED, file_messages
 from memlib.datasets.chats.messages import Message, Skipped
-from memlib.datasets.chats.times import is_day_first, read_time
+from memlib.datasets.chats.times import read_time, settle_order
 from memlib.errors import MemlibError
 from memlib.memory import SURROGATE, Turn, instant
+from memlib.paths import user_path
 from memlib.progress import progress
 from memlib.store import Store, StorePath
 
@@ -41,20 +42,27 @@ def read_chats(
     path: str | Path, *, date_order: str | None = None, encoding: str | None = None
 ) -> tuple[list[Turn], Report]:
     """A file's turns, and what importing them into an empty store would report."""
-    path, skipped = Path(path).expanduser(), Skipped()
-    messages = list(file_messages(path, encoding, skipped))
-    time, day_first = datetime.fromtimestamp(int(path.stat().st_mtime), UTC), is_day_first(messages, date_order)
-    times = [None if one.time in (None, "") else read_time(one, day_first) for one in progress(messages, "Dating")]
+    path, skipped = user_path(path), Skipped()
+    messages = list(map(_within_limit, file_messages(path, encoding, skipped)))
+    time, order = datetime.fromtimestamp(int(path.stat().st_mtime), UTC), settle_order(messages, date_order)
+    times = [None if one.time in (None, "") else read_time(one, order) for one in progress(messages, "Dating")]
     time, turns = next(filter(None, times), time), dict[str, Turn]()
     for message, written, id in zip(messages, times, _ids(messages, times), strict=True):
-        if len(message.text) > MOST_CHARACTERS:
-            raise MemlibError(f"{message.place} has a turn of over {MOST_CHARACTERS:,} characters, which is the limit.")
         time, text = written or time, SURROGATE.sub("\ufffd", message.text)  # an emoji that was cut in half
         turn = Turn(id, message.speaker, text, time, message.session, message.role)
         skipped["given twice"] += id in turns
-        if turns.setdefault(id, turn).line != turn.line:
-            raise MemlibError(f"{message.place} reuses the id {id!r} for other words. Remove the ids, or mend them.")
+        first = turns.setdefault(id, turn)
+        if (first.line, first.session) != (turn.line, turn.session) or (
+            message.id and written not in (None, first.time)
+        ):
+            raise MemlibError(f"{message.place} reuses the id {id!r} for another turn. Remove the ids, or mend them.")
     return list(turns.values()), Report(len(turns), dict(+skipped), times.count(None))
+
+
+def _within_limit(message: Message) -> Message:
+    if len(message.text) > MOST_CHARACTERS:
+        raise MemlibError(f"{message.place} has a turn of over {MOST_CHARACTERS:,} characters, which is the limit.")
+    return message
 
 
 def _ids(messages: Sequence[Message], times: Sequence[datetime | None]) -> Iterator[str]:

@@ -1,11 +1,12 @@
 """What every format is read as, before times and ids are settled."""
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 Skipped = Counter[str]  # how many things were left out, by reason
-TEXT_PARTS = ("text", "input_text", "output_text", "audio_transcription")
 HIDDEN_REASONING, TOOL_USE, NO_TEXT = "hidden reasoning", "tool call or result", "no text"
 ATTACHMENT, SYSTEM = "image or other attachment", "system or hidden message"
 
@@ -24,14 +25,22 @@ class Message:
 
 def visible_text(content: Any, skipped: Skipped) -> str:
     """The words of a string, or of a list of parts. What is not words is counted, and so is a message with nothing."""
-    words, before = [], skipped.total()
-    for part in content if isinstance(content, list) else [] if content is None else [content]:
-        kind = str(part.get("type") or part.get("content_type") or "text") if isinstance(part, dict) else None
-        if kind is None or kind in TEXT_PARTS:
-            words.append(part.get("text") or "" if kind else str(part))
-        else:
-            skipped[HIDDEN_REASONING if "think" in kind else TOOL_USE if "tool" in kind else ATTACHMENT] += 1
-    text = "\n".join(filter(None, words))
+    before = skipped.total()
+    text = "\n".join(filter(None, _words(content, skipped)))
     if not text.strip() and skipped.total() == before:
         skipped[NO_TEXT] += 1
     return text if text.strip() else ""
+
+
+def _words(part: Any, skipped: Skipped) -> Iterator[str]:
+    if isinstance(part, list):
+        for inner in part:
+            yield from _words(inner, skipped)
+    elif not isinstance(part, dict):
+        yield "" if part is None else str(part)
+    elif re.search("think|reasoning|tool", kind := str(part.get("type") or part.get("content_type") or "text")):
+        skipped[TOOL_USE if "tool" in kind else HIDDEN_REASONING] += 1
+    elif (inner := part.get("text") or part.get("parts") or part.get("content")) or kind.endswith("text"):
+        yield from _words(inner, skipped)
+    else:
+        skipped[ATTACHMENT] += 1

@@ -2,10 +2,14 @@
 
 import csv
 import io
+import json
 import re
+import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -13,14 +17,17 @@ from memlib.datasets.chats.messages import SYSTEM, TOOL_USE, Message, Skipped, v
 from memlib.errors import MemlibError
 
 # Each field's names, best first, without case, spaces or punctuation.
-SPEAKER = ("speaker", "name", "sender", "author", "from", "user", "who", "role")
+SPEAKER = ("speaker", "sender", "author", "from", "who", "name", "user", "role")
 TEXT = ("text", "content", "message", "body")
 TIME = ("timestamp", "datetime", "createdat", "createtime", "created", "sentat", "ts", "time", "date")
 SESSION = ("session", "sessionid", "conversation", "conversationid", "thread")
 NEEDED = {"speaker": SPEAKER, "text": TEXT, "time": TIME}
-ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant", "model": "assistant"}
+ROLES = dict.fromkeys(["user", "human"], "user")
+ROLES |= dict.fromkeys(["assistant", "ai", "model", "bot", "gpt", "chatgpt"], "assistant")
 UNSEEN_ROLES = {"system": SYSTEM, "developer": SYSTEM, "tool": TOOL_USE, "function": TOOL_USE}
 ROWS_ABOVE_HEADER = 50
+CLOCK = re.compile(r"(?:1899-12-3[01][ T])?(\d\d?(?::\d\d.*|\.\d\d(?: ?[AaPp][Mm])?))")
+STRAY_QUOTE = re.compile(r'(?:^|\t)"(?!(?:[^"\t\n]|"")*"(?:\t|\r?$))', re.MULTILINE)
 
 
 @lru_cache(256)
@@ -28,14 +35,32 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
+def _first(fields: Mapping[str, Any], names: tuple[str, ...]) -> Any:
+    return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
+
+
+def list_messages(conversation: Mapping[str, Any], place: str, skipped: Skipped, begun: Counter) -> Iterator[Message]:
+    """An object with `messages`. `begun` counts the file's conversations by how they start."""
+    fields = {_plain(name): value for name, value in conversation.items()}
+    if (session := _first(fields, (*SESSION, "id", "uuid"))) is None:
+        # With no id it is known by its start, which stays the same as it grows.
+        opening = [row for row in fields["messages"] if row.get("role") != "system"][:1]
+        start = f"chat-{zlib.crc32(json.dumps(opening, sort_keys=True).encode()):08x}"
+        begun[start] += 1
+        session = f"{start}-{begun[start]}"
+    time = _first(fields, TIME)
+    for number, row in enumerate(fields["messages"], start=1):
+        for message in row_messages(row, f"{place}, message {number}", skipped, str(session)):
+            yield replace(message, time=(time := message.time or time))
+
+
 def row_messages(row: Mapping[str, Any], place: str, skipped: Skipped, session: str | None = None) -> Iterator[Message]:
     """The row's message, unless nobody saw it."""
     fields = {_plain(name): value for name, value in row.items()}
-
-    def field(names: tuple[str, ...]) -> Any:
-        return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
-
-    role = str(fields.get("role") or "").lower()
+    field, role = partial(_first, fields), str(fields.get("role") or "")
+    # Beside a name, Developer or Model is someone's job, unless it is written as an API writes it.
+    is_job = field(SPEAKER[:-1]) and not (role.islower() and "content" in fields)
+    role = "" if is_job and role.lower() in ("developer", "model", "function") else role.lower()
     if reason := UNSEEN_ROLES.get(role) or (not field(TEXT) and field(("toolcalls", "functioncall")) and TOOL_USE):
         skipped[reason] += 1
         return
@@ -45,15 +70,22 @@ def row_messages(row: Mapping[str, Any], place: str, skipped: Skipped, session: 
         if not isinstance(speaker := field(SPEAKER), str | int):
             raise MemlibError(f"{place} has a text but no speaker's name.")
         time, day, own_session, id = field(TIME), field(("date",)), field(SESSION), field(("id",))
-        time = f"{day} {time}" if day and re.match(r"\d\d?:\d\d", str(time)) and time != day else time
+        # A spreadsheet may write a time of day as one on its day 0.
+        if day and time != day and (clock := CLOCK.fullmatch(str(time))):
+            time = f"{day} {clock[1]}"
+        role = ROLES.get(role) or ROLES.get("" if speaker == "Ai" else str(speaker).lower(), "")
         session = session if own_session is None else str(own_session)
-        yield Message(place, str(speaker), text, time, session, ROLES.get(role, ""), None if id is None else str(id))
+        yield Message(place, str(speaker), text, time, session, role, None if id is None else str(id))
 
 
 def csv_messages(text: str, source: str, skipped: Skipped) -> Iterator[Message]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     delimiter, header_line, header = _find_header(text, source)
-    reader = csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and _quotes_are_text(text, header_line) else csv.QUOTE_MINIMAL
+    reader = csv.reader(
+        io.StringIO(text, None), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )
+    needed = 1 + max(header.index(next(name for name in names if name in header)) for names in NEEDED.values())
     try:
         for cells in ([cell.strip() for cell in cells] for cells in islice(reader, header_line + 1, None)):
             place = f"{source}, line {reader.line_num}"
@@ -61,10 +93,18 @@ def csv_messages(text: str, source: str, skipped: Skipped) -> Iterator[Message]:
                 raise MemlibError(
                     f"{place} has more cells than the header. Put quotes round a text with {delimiter!r}."
                 )
+            if any(cells) and len(cells) < needed:
+                raise MemlibError(f"{place} has fewer cells than the header. Put quotes round a text of several lines.")
             if any(cells) and [*map(_plain, cells[: len(header)])] != header:
                 yield from row_messages(dict(zip(header, cells + [""] * len(header), strict=False)), place, skipped)
     except csv.Error as error:
         raise MemlibError(f"{source}, line {reader.line_num}, is not valid CSV: {error}. Check its quotes.") from error
+
+
+def _quotes_are_text(text: str, header_line: int) -> bool:
+    """Many programs write tabs and quote nothing. Then each line is a whole row, and a quote may stand anywhere."""
+    widths = {line.count("\t") for line in islice(io.StringIO(text, None), header_line, None) if line.strip()}
+    return len(widths) == 1 and bool(STRAY_QUOTE.search(text))
 
 
 def _find_header(text: str, source: str) -> tuple[str, int, list[str]]:

@@ -1,6 +1,5 @@
 """One user's turns as arrays, with all that can be known about each before a question is asked."""
 
-import math
 import re
 from bisect import bisect
 from collections import defaultdict
@@ -63,18 +62,14 @@ class History:
         self._claims: dict[tuple[str, str], list[int]] = defaultdict(list)  # by speaker and term, oldest first
         self._changes: dict[int, list[tuple[str, str]]] = {}
         self._ended: dict[int, int] = {}
-        self._latest_change = -math.inf
+        self._unlinked: set[int] = set()
 
     def add(self, entries: Sequence[Entry], turns: Sequence[Turn], vectors: Sequence[np.ndarray]) -> None:
         """Each entry quotes its turn, or a piece of it, after the speaker's name."""
-        start = len(self.entries)
-        is_late = any(instant(turn.time) < self._latest_change for turn in turns)
         for entry, turn, vector in zip(entries, turns, vectors, strict=True):
             self._add(entry, turn, vector)
-        # A turn that arrives late may be the one that an earlier arrival supersedes.
-        for row in list(self._changes) if is_late else range(start, len(self.entries)):
-            if row in self._changes:
-                self._link(row)
+        while self._unlinked:
+            self._link(self._unlinked.pop())
 
     def order(self, row: int) -> tuple[float, int]:
         return self.time.all[row], row
@@ -123,12 +118,14 @@ class History:
 
     def _file_claims(self, row: int, speaker: str, text: str) -> None:
         claims = read_claims(text, self.keywords.terms)
-        for term in claims.standing:
-            rows = self._claims[speaker, term]
-            rows.insert(bisect(rows, self.order(row), key=self.order), row)
         if claims.changed:
             self._changes[row] = [(speaker, term) for term in sorted(claims.changed)]
-            self._latest_change = max(self._latest_change, self.time.all[row])
+        for term in claims.standing:
+            rows = self._claims[speaker, term]
+            place = bisect(rows, self.order(row), key=self.order)
+            rows.insert(place, row)
+            # A turn that arrives late may be the one that an earlier arrival supersedes.
+            self._unlinked |= self._changes.keys() & rows[place : place + RIVAL_CLAIMS + 1]
 
     def _link(self, change: int) -> None:
         """A change supersedes the most similar of its speaker's earlier claims that share a term with it."""

@@ -24,18 +24,29 @@ NEAR_DAYS = {
 }  # fmt: skip
 DIRECTIONS = {"last": -1, "this past": -1, "this": 0, "next": 1}
 UNIT = "day|weekend|week|month|year"
+TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+
+
+def _not_after(*words: str) -> str:
+    return "".join(rf"(?<!\b{word} )" for word in words)
+
+
 RELATIVE = re.compile(
-    rf"\b(?:(?:the )?(?P<near>{'|'.join(NEAR_DAYS)})"
+    # Not inside code or an address, as in date.today() and /today/, nor in "a week from today".
+    rf"(?<![\w./=\\`#@$-])(?:(?<!from )(?:the )?(?P<near>{'|'.join(NEAR_DAYS)})"
     # "The last week of term" and "my next year" count from some other day.
-    rf"|(?<!\bthe )(?<!\bmy )(?<!\bour )(?<!\bhis )(?<!\bher )(?<!\btheir )(?P<direction>{'|'.join(DIRECTIONS)}) "
+    rf"|{_not_after('the', 'my', 'your', 'our', 'his', 'her', 'its', 'their')}(?P<direction>{'|'.join(DIRECTIONS)}) "
     r"(?:(?P<unit>weekend|week|month|year)|(?P<weekday>(?:mon|tues|wednes|thurs|fri|satur|sun)day|tues|thurs|fri))"
-    rf"|(?<![\w.,-])(?<!ty )(?<!half )(?<!and )(?:a )?(?P<count>\d{{1,3}}|{'|'.join(COUNTS | VAGUE_COUNTS)})(?: of)? "
-    rf"(?P<units>{UNIT})s? ago)\b(?!['’]s)",
+    rf"(?! of\b)|(?<!,){_not_after(*TENS, 'half', 'hundred and')}(?:a )?"
+    rf"(?P<count>\d{{1,3}}|{'|'.join(COUNTS | VAGUE_COUNTS)})(?: of)? (?P<units>{UNIT})s? ago)"
+    r"\b(?!['’]s|[(/`]|\.\w| ?=)",
     re.IGNORECASE,
 )
 # "May" and "March" are verbs too, so a month needs a year after it or a preposition before.
 NAMED_MONTH = re.compile(
-    rf"\b(?P<preposition>(?:in|of|during|since|early|late|mid|last)[ -])?{MONTH}(?:,?\s+(?P<year>\d{{4}})\b)?", re.I
+    rf"\b(?P<preposition>(?:in|of|during|since|early|late|mid|last)[ -])?{MONTH}"
+    r"(?:,?\s+(?:of )?(?:(?P<year>\d{4})|(?P<direction>last|this|next) year)\b)?",
+    re.IGNORECASE,
 )
 LOOKS_BACK = re.compile(r"\b(?:did|was|were|had|happened|said|told)\b", re.IGNORECASE)
 NAMED_YEAR = re.compile(r"\b(?:in|of|during) ((?:19|20)\d\d)\b", re.IGNORECASE)
@@ -104,9 +115,11 @@ def asked_periods(query: str, today: date) -> list[Period]:
     for spelling in SPELLINGS:
         query = spelling.sub(" ", query)
     for match in NAMED_MONTH.finditer(query):
-        month = MONTHS.index(match["month"][:3].lower()) + 1
-        year = int(match["year"] or today.year - (month > today.month))
-        periods += [_month(date(year, month, 1))] if year and (match["year"] or match["preposition"]) else []
+        month, direction = MONTHS.index(match["month"][:3].lower()) + 1, (match["direction"] or "").lower()
+        year = int(match["year"] or today.year + DIRECTIONS.get(direction, -(month > today.month)))
+        if year and (match["year"] or direction or match["preposition"]):
+            periods.append(_month(date(year, month, 1)))
+            query = query.replace(match[0], " ")  # or its year would count as a period too
     periods += [_year(int(year)) for year in NAMED_YEAR.findall(query)]
     # "What shall I cook tonight?" is not about what was said today.
     relative = [period for _, period in relative_periods(query, today)]

@@ -17,8 +17,9 @@ MOST_LUCK = 0.15
 DAYS_TO_TELL = 5  # news is mostly told within a few days
 ASKS_WHEN = re.compile(r"\b(?:when|how long|(?:what|which) (?:year|month|day|date))\b", re.IGNORECASE)
 ASKS_ASSISTANT = re.compile(
-    r"\b(?:did you|you (?:said|told|gave|wrote|suggested|recommended|mentioned)|your (?:advice|suggestion|answer))\b",
-    re.I,
+    r"\b(?:did (?:you|the assistant)|(?:you|the assistant) (?:said|told|gave|wrote|suggested|recommended|mentioned)"
+    r"|(?:your|the assistant['’]s) (?:advice|suggestion|answer))\b",
+    re.IGNORECASE,
 )
 
 
@@ -39,9 +40,12 @@ def named_speakers(query: str, history: History) -> tuple[list[int], str]:
     named, rest = [], query
     for name, number in history.speakers.items():
         first_name = name.partition(" ")[0]
-        if first_name and first_name.lower() in query.lower():
-            spelled = rf"(?<![a-z0-9])(?:{re.escape(name)}|{re.escape(first_name)})(?:['’]s)?(?![a-z0-9])\s?"
-            rest, found = re.subn(spelled, "", rest, flags=re.IGNORECASE)
+        if first_name and first_name.lower() in query.lower() and name.lower() not in ("user", "assistant"):
+            if history.keywords.terms(first_name):
+                spelled = rf"(?i:(?<!\bthe )(?<!\bmy )(?<!\ba )(?:{re.escape(name)}|{re.escape(first_name)}))"
+            else:  # a word as common as "Will" is a name only in mid-sentence, with its capital
+                spelled = rf"(?<=[\w,] ){re.escape(name)}"
+            rest, found = re.subn(rf"(?<![A-Za-z0-9]){spelled}(?:['’]s)?(?![A-Za-z0-9])\s?", "", rest)
             named += [number] * bool(found)
     return named, rest if any(map(str.isalnum, rest)) else query
 

@@ -1,11 +1,13 @@
 """A user's adapter, kept in the store so that it is erased with the turns that it learned from."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from weakref import WeakSet
 
+from memlib.errors import MemlibError
 from memlib.memory import Entry, Turn, instant
 from memlib.methods.prime.briefing import cut
 from memlib.models.adapters import Example
@@ -56,6 +58,8 @@ class StoredAdapter:
 
     def folder(self) -> str | None:
         if self.entry and self._folder is None:
+            if json.loads(self._files[FILES[1]]).get("megatron_config"):  # peft would import a module that it names
+                raise MemlibError("The store's adapter asks to load code, and memlib did not write it.")
             directory = TemporaryDirectory(prefix="memlib-adapter-")
             for name in FILES:
                 Path(directory.name, name).write_bytes(self._files[name])
