@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from memlib.commands import chats, workbook
+from memlib.commands.check import check
 from memlib.commands.evaluate import evaluate
 from memlib.errors import MemlibError
 from memlib.models.scales import CHAT_MODEL, READER_MODEL, SCALES
@@ -47,6 +48,10 @@ def _add_workbook(commands: Any) -> None:
 
     command = commands.add_parser("figures", help="redraw figures/ from the recorded results")
     command.set_defaults(action=workbook.figures)
+
+    command = commands.add_parser("check", help="run every trainer on tiny random models, on the GPU if there is one")
+    command.add_argument("--json", action="store_true", help="print each trainer's losses as one JSON object")
+    command.set_defaults(action=check)
 
 
 def _add_evaluate(commands: Any) -> None:

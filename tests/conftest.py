@@ -2,22 +2,13 @@
 
 import pytest
 
+from memlib.evaluation.trainers import save_random_model
 from memlib.models.scales import READER_MODEL, SMALL_MODEL
 
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MEMLIB_CACHE", str(tmp_path_factory.mktemp("cache")))
-
-
-def save_random_model(kind, config, tokenizer, folder):
-    import torch
-
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        kind(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return str(folder)
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ from memlib.errors import MemlibError
 from memlib.models.checkpoints import fingerprint
 from memlib.models.language import LanguageModel, load_network
 from memlib.models.loading import fetching
+from memlib.models.processes import heaviness, processes
 from memlib.models.replies import Prompt
 from memlib.models.training import Schedule, train
 from memlib.paths import cache_folder
@@ -58,7 +59,7 @@ def mean_surprise(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
 
 def reply_loss(network: Any, batch: Sequence[Tokens]) -> torch.Tensor:
     """Mean cross-entropy over the replies' tokens. The prompts and the padding count for nothing."""
-    return mean_surprise(*reply_logits(network, batch))
+    return mean_surprise(*reply_logits(network, batch)) * heaviness(batch, lambda row: len(row[1]))
 
 
 def batches_of(model: LanguageModel, examples: Sequence[Example]) -> list[list[Tokens]]:
@@ -109,23 +110,28 @@ def sharing_frozen_weights(module: torch.nn.Module) -> Any:
 
 
 def save_adapter(network: Any, folder: Path) -> None:
-    network.save_pretrained(folder, save_embedding_layers=False)
-    (folder / "README.md").unlink(missing_ok=True)  # peft's empty model card
+    """File by file, each whole or not at all: several processes may save the same adapter."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder) as unfinished:
+        network.save_pretrained(unfinished, save_embedding_layers=False)
+        for file in Path(unfinished).glob("adapter_*"):
+            file.replace(folder / file.name)
 
 
 def merged(model: LanguageModel, adapter: Path) -> LanguageModel:
     """A model with the adapter folded into its weights, so that other adapters can go on top. It lives in the cache."""
     folder = cache_folder() / "merged" / f"{fingerprint(model.name)}-{fingerprint(adapter)}"
-    if not folder.exists():
-        network = load_network(model.name)
-        with fetching(str(adapter)):
-            network = PeftModel.from_pretrained(network, adapter).merge_and_unload()
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder.parent) as unfinished:
-            for part in (network, model.tokenizer):
-                part.save_pretrained(Path(unfinished, "model"))
-            if not folder.exists():  # another process may have been first
-                Path(unfinished, "model").rename(folder)
+    with processes().main_process_first():  # transformers saves a model in that process alone
+        if not folder.exists():
+            network = load_network(model.name)
+            with fetching(str(adapter)):
+                network = PeftModel.from_pretrained(network, adapter).merge_and_unload()
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=folder.parent) as unfinished:
+                for part in (network, model.tokenizer):
+                    part.save_pretrained(Path(unfinished, "model"))
+                if not folder.exists():  # another notebook may have been first
+                    Path(unfinished, "model").rename(folder)
     return LanguageModel(str(folder), cache=model.is_cached)
 
 

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,8 +20,9 @@ def save_weights(module: torch.nn.Module, path: Path) -> Path:
     """The module keeps its constructor's arguments in `settings`. Frozen weights are left out."""
     trained = {name: weight.detach().cpu().half() for name, weight in module.named_parameters() if weight.requires_grad}
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(save(trained, {"module": json.dumps([type(module).__name__, module.settings])}))
-    return path
+    unfinished = path.with_suffix(f".{os.getpid()}.part")  # several processes may save the same weights
+    unfinished.write_bytes(save(trained, {"module": json.dumps([type(module).__name__, module.settings])}))
+    return unfinished.replace(path)
 
 
 def load_weights(path: str | Path, *kinds: type[Module]) -> Module:

@@ -20,6 +20,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from memlib.errors import MemlibError
 from memlib.models import attention
 from memlib.models.checkpoints import fingerprint
+from memlib.models.kernels import one_token_at_a_time
 from memlib.models.loading import best_device, best_dtype, fetching, is_endpoint
 from memlib.models.replies import Prompt, Reply, ReplyCache
 from memlib.models.scales import CHAT_MODEL
@@ -152,7 +153,8 @@ class LanguageModel:
             if "seed" in decoding:
                 torch.manual_seed(zlib.crc32(f"{settings.pop('seed')} {self.render(prompts[0])}".encode()))
             inputs = self._after_shared_start(prompts) or self._inputs(prompts)
-            output = network.generate(**inputs, **settings)
+            with one_token_at_a_time(network):
+                output = network.generate(**inputs, **settings)
         given = 1 if network.config.is_encoder_decoder else inputs["attention_mask"].shape[1] * ("input_ids" in inputs)
         seconds = (time.perf_counter() - started) / len(prompts)
         stops = network.generation_config.eos_token_id

@@ -16,6 +16,7 @@ from memlib.models.adapters import REPLY_TOKENS, Example, save_adapter, sharing_
 from memlib.models.branches import Branch, read_branches
 from memlib.models.language import LanguageModel
 from memlib.models.loading import fetching
+from memlib.models.processes import heaviness
 from memlib.models.training import Schedule, train
 
 RANK = 8
@@ -99,7 +100,7 @@ def next_token_loss(block: Any, batch: Sequence[TextStates], head: nn.Linear) ->
     """The mean of −log p(token | all before it)."""
     states, ids = (torch.cat(parts) for parts in zip(*batch, strict=True))
     logits = block(states).to(head.weight.dtype) @ head.weight.detach().T
-    return nn.functional.cross_entropy(logits.float(), ids)
+    return nn.functional.cross_entropy(logits.float(), ids) * heaviness(batch, lambda text: len(text[1]))
 
 
 def tune_on_text(model: LanguageModel, examples: Sequence[Example], folder: Path, schedule: Schedule) -> pd.DataFrame:

@@ -20,6 +20,8 @@ def best_device() -> torch.device:
 
 def best_dtype() -> torch.dtype:
     """bfloat16 where the processor has it: there it is about three times faster, and elsewhere far slower."""
+    if os.environ.get("MEMLIB_FLOAT32"):
+        return torch.float32
     if torch.cuda.is_available():
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:

@@ -51,12 +51,12 @@ class _Past:
 
     def __init__(self, kept: list[torch.Tensor]) -> None:
         self._old = torch.stack(kept).permute(1, 2, 3, 0, 4) if kept else None  # (layers, 2, heads, nodes, width)
-        self.new: list[torch.Tensor] = []
+        self.new: dict[int, torch.Tensor] = {}  # by layer, since a layer that is recomputed comes twice
 
-    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, ...]:
+    def update(self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any) -> Any:
         both = torch.cat([keys.to(values.dtype), values])
-        self.new.append(both)
-        return (both if self._old is None else torch.cat([self._old[len(self.new) - 1], both], 2)).split(1)
+        self.new[layer] = both.detach()
+        return (both if self._old is None else torch.cat([self._old[layer - min(self.new)], both], 2)).split(1)
 
 
 class Readings:
@@ -75,7 +75,7 @@ class Readings:
         for old, new in self._passes(nodes, self._states):
             states, past = self._read(self._layers, old, new)
             self._states.update(zip(new, states, strict=True))
-            self._keys_and_values.update(zip(new, torch.stack(past.new).unbind(3), strict=True))
+            self._keys_and_values.update(zip(new, torch.stack([*past.new.values()]).unbind(3), strict=True))
         return torch.stack([self._states[node] for node in nodes])
 
     def afresh(self, layers: Any, nodes: Sequence[int]) -> torch.Tensor:

@@ -2,8 +2,10 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,12 +13,17 @@ import joblib
 import pandas as pd
 import torch
 from accelerate import Accelerator
+from accelerate.utils import broadcast
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from memlib.errors import MemlibError
 from memlib.models.loading import best_device, best_dtype
+from memlib.models.processes import Share, add_up
 from memlib.progress import progress
 
 Example = TypeVar("Example")
+RECOMPUTING_DEVICES = ("cuda",)  # where memory is scarcer than time
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,20 @@ class Schedule:
         return random.Random(f"{self.seed}/{epoch}").sample(range(batches), batches)[place]
 
 
+@contextmanager
+def recomputing(network: torch.nn.Module) -> Iterator[None]:
+    """Gradient checkpointing. Unlike transformers' switch, it also works on a few layers, frozen or with a cache."""
+    is_wanted = best_device().type in RECOMPUTING_DEVICES
+    layers = [one for one in network.modules() if isinstance(one, GradientCheckpointingLayer)] if is_wanted else []
+    for layer in layers:
+        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
+
+
 def train(
     network: torch.nn.Module,
     batches: Sequence[Sequence[Example]],
@@ -53,6 +74,7 @@ def train(
 ) -> pd.DataFrame:
     """Train the parameters that need gradients, in place. Returns the columns step, loss and held_out_loss.
 
+    `loss` is a mean over the examples that it is given, which under `accelerate launch` are this process's share.
     Progress is saved under `resume_in`, and picked up by a run with the same data, schedule and starting weights.
     """
     if not batches:
@@ -61,7 +83,9 @@ def train(
     accelerator = Accelerator(cpu=best_device().type == "cpu", mixed_precision=precision)
     weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
     saved = resume_in / f"{_fingerprint(network, weights, batches, held_out, schedule)}.pt" if resume_in else None
-    model, optimizer = accelerator.prepare(network, torch.optim.AdamW(weights.values(), weight_decay=0.0))
+    model = accelerator.prepare_model(network, evaluation_mode=True)  # placed and in mixed precision, but not wrapped
+    optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.0)
+    broadcast([weight.data for weight in weights.values()])
 
     def held_out_loss() -> float:
         with torch.no_grad():
@@ -80,15 +104,18 @@ def train(
         torch.manual_seed(schedule.seed * 1_000_003 + step)
         optimizer.param_groups[0]["lr"] = schedule.rate(step)
         batch = batches[schedule.batch_number(step, len(batches))]
-        value = loss(model.train(), batch[accelerator.process_index :: accelerator.num_processes] or batch)
-        if not value.isfinite():
-            raise MemlibError(f"The loss is {value.item()} at step {step + 1}. Lower the learning rate.")
-        accelerator.backward(value)
-        accelerator.clip_grad_norm_(weights.values(), 1.0)
+        part = torch.zeros((), device=accelerator.device)
+        if share := Share(batch, accelerator):
+            with recomputing(network):
+                part = loss(model.train(), share).float() * (len(share) / len(batch))
+            part.backward()
+        if not math.isfinite(value := add_up(part, [*weights.values()], accelerator)):
+            raise MemlibError(f"The loss is {value} at step {step + 1}. Lower the learning rate.")
+        torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
         checked = (step + 1) % schedule.check_every == 0 or step + 1 == schedule.steps
-        curve.append((step + 1, value.item(), held_out_loss() if checked else math.nan))
+        curve.append((step + 1, value, held_out_loss() if checked else math.nan))
         if checked and saved and accelerator.is_main_process:
             saved.parent.mkdir(parents=True, exist_ok=True)
             unfinished = saved.with_suffix(".part")

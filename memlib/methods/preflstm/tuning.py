@@ -22,8 +22,9 @@ from memlib.methods.preflstm.soft_tokens import ADVICE, Vocabulary, logits_after
 from memlib.models.adapters import Tokens, mean_surprise
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel, load_network
+from memlib.models.processes import heaviness
 from memlib.models.reader import Reader
-from memlib.models.training import Schedule, train
+from memlib.models.training import Schedule, recomputing, train
 
 BATCH_SIZE = 8
 MESSAGE_CHARACTERS, REPLY_TOKENS = 240, 24
@@ -107,10 +108,13 @@ def train_through(
 
     def loss(module: Any, batch: Sequence[_Row]) -> torch.Tensor:
         soft_prompts = [module(row.sample.notes, row.sample.query, vocabulary).soft_prompt for row in batch]
-        logits, labels = logits_after(network, soft_prompts, [row.tokens for row in batch])
+        with recomputing(network):
+            logits, labels = logits_after(network, soft_prompts, [row.tokens for row in batch])
         pairs = zip(logits, batch, strict=True)
         choices = [row.weight * choice_loss(own, row.tokens[1], row.wrong) for own, row in pairs if row.weight]
-        return mean_surprise(logits, labels) + sum(choices) / len(batch)
+        return mean_surprise(logits, labels) * heaviness(batch, lambda row: len(row.tokens[1])) + sum(choices) / len(
+            batch
+        )
 
     usable = [one for one in samples if one.episode.reply and _is_answerable(one, controller)]
     # Samples with the same message share a batch, where all that the memory does not explain cancels out.

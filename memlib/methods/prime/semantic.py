@@ -16,6 +16,7 @@ from memlib.methods.prime.episodic import Episode
 from memlib.methods.prime.ranker import Knowledge, Ranker
 from memlib.models.adapters import Example, save_adapter
 from memlib.models.last_block import TextStates, next_token_loss, text_states, tune_on_text
+from memlib.models.processes import heaviness
 from memlib.models.training import Schedule, train
 
 OBJECTIVES = ("ntp", "cig", "tft", "dpo", "simpo")
@@ -72,7 +73,9 @@ def tune_personal(
             return ranking
         # A thought's loss is summed over its tokens: in a mean, the few that are about the person would be lost.
         tokens = sum(len(ids) for _, ids in written) / len(written)
-        return ranking + tokens * next_token_loss(block, written, head)
+        return ranking + tokens * next_token_loss(block, written, head) * heaviness(
+            batch, lambda one: bool(one.thought)
+        )
 
     block = ranker.block.with_lora(schedule.seed)
     curve = train(block, [cases[start::count] for start in range(count)], loss, schedule)

@@ -1,7 +1,7 @@
 """Reinforcement learning: sample groups of rollouts, assign credit, and update the adapter twice on each sample."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from memlib.methods.salimory.objectives import CLIP, contrastive_loss, grpo_loss
 from memlib.methods.salimory.policy import Policy
 from memlib.methods.salimory.rewards import Reward, stage_terms, truth_reward
 from memlib.models.encoder import Encoder
+from memlib.models.processes import processes
 from memlib.models.training import Schedule, train
 
 
@@ -64,10 +65,15 @@ def reinforce(
     reference, log = policy.frozen(), list[dict[str, float]]()
     samples: list[_Sample] = []
 
-    def loss(network: Any, batch: Sequence[Episode]) -> torch.Tensor:
+    # Every process draws the same sample, and learns from its own part of the lines.
+    parts = processes().num_processes
+
+    def loss(network: Any, share: Sequence[tuple[Sequence[Episode], int]]) -> torch.Tensor:
+        [(batch, part)] = share
         if len(log) % schedule.repeats == 0:
             policy.refresh()
-            samples[:] = [_draw(policy, batch, recipe, encoder)]
+            whole = _draw(policy, batch, recipe, encoder)
+            samples[:] = [replace(whole, credits=whole.credits[part::parts], pairs=whole.pairs[part::parts])]
         [sample] = samples
         credited = [one for one, _ in sample.credits]
         paired = [one for pair in sample.pairs for one in (pair.better, pair.worse)]
@@ -87,8 +93,8 @@ def reinforce(
             better, worse = torch.stack([line.sum() for line in lines[len(credited) :]]).view(-1, 2).T
             gaps = better.new_tensor([pair.gap for pair in sample.pairs])
             total = total + contrastive_loss(better, worse, gaps).sum() / len(batch)
-        return total
+        return parts * total
 
-    curve = train(policy.network, batches, loss, schedule)
+    curve = train(policy.network, [[(batch, part) for part in range(parts)] for batch in batches], loss, schedule)
     policy.refresh()
     return pd.concat([curve.iloc[1:][["step", "loss"]].reset_index(drop=True), pd.DataFrame(log)], axis="columns")
