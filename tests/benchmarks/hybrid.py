@@ -8,7 +8,6 @@ import os
 import resource
 import statistics
 import sys
-import time
 from dataclasses import replace
 from datetime import timedelta
 from importlib.util import find_spec
@@ -18,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 import faiss
 import pandas as pd
+from timing import seconds
 
 from memlib import Hybrid
 from memlib.datasets.talks import talks
@@ -40,15 +40,9 @@ def endless_turns():
                 yield replace(turn, id=str(n), text=f"{turn.text} #{n}", time=said, session=session)
 
 
-def seconds(work, *arguments):
-    started = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - started
-
-
 def medians(items, *works):
     """The works take turns, so that a busy moment slows them alike."""
-    timings = [[seconds(work, item) for work in works] for item in items]
+    timings = [[seconds(work, [item]) for work in works] for item in items]
     return map(statistics.median, zip(*timings, strict=True))
 
 
@@ -57,8 +51,8 @@ def time_hybrid(memory, encoder, turns, size):
     while (missing := size - len(memory.history.entries)) > 0:
         batch = list(islice(turns, min(missing, 4096)))
         if embedding < 20:
-            embedding += seconds(encoder.encode, [turn.text for turn in batch])
-            writing += seconds(memory.observe, batch)
+            embedding += seconds(encoder.encode, [[turn.text for turn in batch]])
+            writing += seconds(memory.observe, [batch])
         else:
             memory.observe(batch)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
@@ -88,8 +82,8 @@ def time_peer(folder, encoder):
     memory, turns, index = Memory.from_config(settings), endless_turns(), faiss.IndexFlatIP(encoder.width)
     for size in (size for size in SIZES if size <= MOST_FOR_PEER):
         texts = [turn.text for turn in islice(turns, size - index.ntotal)]
-        embedding = seconds(lambda texts: index.add(encoder.encode(texts)), texts)
-        adding = [seconds(lambda text: memory.add(text, user_id="a", infer=False), text) for text in texts]
+        embedding = seconds(lambda texts: index.add(encoder.encode(texts)), [texts])
+        adding = [seconds(lambda text: memory.add(text, user_id="a", infer=False), [text]) for text in texts]
         theirs, floor = medians(
             QUERIES,
             lambda query: memory.search(query, top_k=5, filters={"user_id": "a"}),

@@ -1,13 +1,12 @@
 """Times import, export and forget through the command line. Run it with: python tests/benchmarks/importing.py"""
 
 import json
-import subprocess
-import sys
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+from timing import measured
 
 from memlib.datasets.talks import talks
 
@@ -31,16 +30,6 @@ def write_csv(path, count):
     pd.DataFrame({"speaker": "Ana", "text": list(islice(cycle(TEXTS), count)), "time": times}).to_csv(path, index=False)
 
 
-def measured(*arguments):
-    """Processor seconds, peak megabytes on Linux, and the output."""
-    # Started from a small process, since a child's peak is never below its parent's size.
-    watch = "import os, sys; use = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2]; "
-    watch += "print(use.ru_utime + use.ru_stime, use.ru_maxrss / 1000, file=sys.stderr)"
-    command = [sys.executable, "-c", watch, sys.executable, "-m", "memlib", *arguments]
-    done = subprocess.run(command, capture_output=True, check=True)
-    return *map(float, done.stderr.split()), done.stdout
-
-
 if __name__ == "__main__":
     rows = {}
     for name, write in {"chatgpt.json": write_chatgpt, "chats.csv": write_csv}.items():
@@ -48,9 +37,8 @@ if __name__ == "__main__":
             with TemporaryDirectory() as folder:
                 file, store = Path(folder) / name, ["--store", f"{folder}/chats.db"]
                 write(file, count)
-                importing, peak, _ = measured("import", file, *store)
-                exporting, _, lines = measured("export", *store)
-                forgetting, *_ = measured("forget", json.loads(lines.splitlines()[0])["id"], *store)
-                seconds = {"import (s)": importing, "export (s)": exporting, "forget (s)": forgetting}
+                runs = {"import": measured("import", file, *store), "export": measured("export", *store)}
+                runs["forget"] = measured("forget", json.loads(runs["export"].output.splitlines()[0])["id"], *store)
+                seconds, peak = {f"{name} (s)": run.seconds for name, run in runs.items()}, runs["import"].megabytes
                 rows[name, count] = {"file (MB)": file.stat().st_size / 1e6} | seconds | {"peak (MB)": peak}
     print(pd.DataFrame(rows).T.round(2).to_string())

@@ -69,6 +69,32 @@ arena = Arena(Contest(Lesson("51")), Conversation("ana", turns, (asked,)))
 display(SignalWidget(memory, asked.text, now), ArenaWidget(arena, ["hybrid", "none"]))
 OwnChats(Path("private/chats.db"), "unused")
 """
+INSPECTORS = """
+import pandas as pd
+
+from memlib.datasets.simulated import simulate
+from memlib.lessons.browsers import RecallProbe, UserBrowser
+from memlib.lessons.credit_widget import CreditWidget
+from memlib.lessons.fault_widget import FaultWidget
+from memlib.lessons.rating_widget import COLUMNS, RatingWidget
+from memlib.methods.baselines import Dense
+from memlib.methods.salimory.episodes import episode_for, scripted_rollout
+from memlib.models.language import LanguageModel
+from memlib.models.reader import Reader
+from memlib.models.scales import READER_MODEL
+
+[user], dense = simulate(1), Dense()
+dense.observe(user.turns)
+episodes = [episode_for(user, user.asking(kind).questions[0], dense.encoder) for kind in ("update", "never_said")]
+shown = {
+    "browser": UserBrowser([user]),
+    "probe": RecallProbe({"dense": dense}, user.questions[0].time, "Where do I live?"),
+    "rating": RatingWidget(pd.DataFrame([dict.fromkeys(COLUMNS, "mine")])),
+    "faults": FaultWidget([scripted_rollout(one, dense.encoder) for one in episodes]),
+    "credit": CreditWidget(episodes[0], Reader(LanguageModel(READER_MODEL)), dense.encoder),
+}
+display(*(widget.add_class(name) for name, widget in shown.items()))
+"""
 
 
 def notebook_of(code, folder):
@@ -200,3 +226,24 @@ def test_the_signals_the_arena_and_an_upload(run_in_lab, tmp_path):
     page.get_by_placeholder("Search your chats").press("Enter")
     expect(page.locator(".memlib-own")).to_contain_text("Ana: My locker word is <b>quince</b>")
     page.locator(".memlib-own").scroll_into_view_if_needed()
+
+
+def test_the_inspectors(run_in_lab, tmp_path):
+    page = run_in_lab(notebook_of(INSPECTORS, tmp_path))
+    browser, probe, rating, faults = (page.locator(f".{name}") for name in ("browser", "probe", "rating", "faults"))
+    first_session = browser.locator("table").inner_text()
+    browser.locator(".noUi-handle").press("ArrowRight")
+    expect(browser.locator("table")).not_to_have_text(first_session, use_inner_text=True)
+    probe.locator(".noUi-handle").press("ArrowRight")
+    expect(probe.get_by_text("dense", exact=True)).to_have_count(4)
+
+    for scale in rating.locator(".widget-toggle-buttons").all():
+        scale.get_by_role("button").last.click()
+    rating.get_by_role("button", name="Next").click()
+    expect(rating).to_contain_text("Your scores")
+
+    faults.get_by_label("Question").select_option(index=1)
+    expect(faults).to_contain_text("it was never said")
+    before = page.locator(".credit img").get_attribute("src")
+    page.get_by_label("Rollout A").select_option(label="drops everything")
+    expect(page.locator(".credit img")).not_to_have_attribute("src", before)
