@@ -35,7 +35,7 @@ def draw_credit(group: Sequence[Rollout], names: Sequence[str], reader: Reader) 
             bars = axes.bar(
                 np.arange(3) + shift, [given.get(stage, 0) for stage in STAGES], 0.4, color=colour, label=name
             )
-            axes.bar_label(bars, fmt="%.2f", size=9)
+            axes.bar_label(bars, fmt="%.2f", size=9, padding=3)
         axes.axhline(0, color=GREY, lw=0.8)
         axes.set(title=title, xticks=range(3), xticklabels=STAGES, xlabel="Stage", ylim=(-1.1, 1.1))
     panels[0].set_ylabel("Advantage")

@@ -44,8 +44,10 @@ def label_retention(axes: Any, rule: Forgetting, days: float) -> None:
 def draw_curves(traces: Mapping[str, Trace], rule: Forgetting, days: float, title: str) -> Figure:
     """Each memory's retention since it was stored, with a mark at each recall."""
     figure, [axes] = canvas(title, "Live · computed from the rule")
-    for (label, trace), colour in zip(traces.items(), (GREY, BLUE, ORANGE, GREEN, RED), strict=False):
-        axes.plot(*curve_of(trace, rule, trace.stored, days), color=colour, lw=2, label=label)
+    # Each is thinner than the last, so that none hides another where they coincide.
+    colours, widths = (GREY, BLUE, ORANGE, GREEN, RED), np.linspace(1.6 * len(traces), 1.6, len(traces))
+    for (label, trace), colour, width in zip(traces.items(), colours, widths, strict=False):
+        axes.plot(*curve_of(trace, rule, trace.stored, days), color=colour, lw=width, label=label)
         recalls = [days_since(trace.stored, time) for time in trace.recalls]
         axes.plot(recalls, [1.04] * len(recalls), "v", color=colour)
     label_retention(axes, rule, days)

@@ -26,10 +26,10 @@ METHOD_COLOURS = {
     "135M": PINK, "360M": SKY, "tuned": BLUE, "checked": GREEN, "forced": ORANGE,
     "keywords": PALE, "tfidf": GREY, "published": RED, "varied": ORANGE, "hard_negatives": PINK, "lora": SKY,
     "shipped": GREEN, "repaired": GREEN, "text": BLUE, "text_tuned": BLUE, "lstm": PINK, "gate_dense": ORANGE,
-    "lstm_dense": BLUE, "softmax": SKY, "softmax_dense": SKY, "oasst1": GREY, "padded": INK, "choice_loss": ORANGE,
+    "lstm_dense": BLUE, "softmax_dense": SKY, "oasst1": GREY, "padded": INK, "choice_loss": ORANGE,
     "tokens": SKY, "slots": PINK, "read": BLUE, "words": GREEN, "longest": GREY, "odd_one_out": GREY,
     "popularity": GREY, "logistic": PINK, "logistic_tags": PINK, "mean_rating": GREY, "untuned": PALE, "complete": RED,
-    "relevant": SKY, "tsa": BLUE, "hsumm": PINK, "pkr": PINK, "ntp": ORANGE, "cig": RED, "tft": BLUE, "dpo": SKY,
+    "relevant": SKY, "tsa": BLUE, "hsumm": OLIVE, "pkr": INK, "ntp": WINE, "cig": RED, "tft": BLUE, "dpo": SKY,
     "simpo": GREEN, "no_thinking": BLUE, "generic_cot": RED, "prime": OLIVE,
     "similar": SKY, "swapped": GREY, "opposite": RED, "tft_swapped": GREY, "thinking_alone": PINK,
     "logistic_and_mean": PINK, "one_adapter": SKY,
@@ -38,7 +38,7 @@ METHOD_COLOURS = {
     "plain_wordings": GREY, "no_fact": GREY, "no_preference": GREY, "no_working": GREY,
     "hybrid": RED, "hybrid_reranked": WINE, "preflstm": PINK, "memorybank_exchanges": GREY,
     "meaning": BLUE, "+ keywords": SKY, "+ neighbours": GREEN, "+ speaker": ORANGE, "+ dates": RED, "+ salience": PINK,
-    "+ re-ranking": WINE, "as_said": GREY, "with_dates": RED,
+    "as_said": GREY, "with_dates": RED,
     "en_random": GREY, "en_as_published": SKY, "en": BLUE, "zh_random": GREY, "zh_as_published": SKY, "zh": BLUE,
 }  # fmt: skip
 

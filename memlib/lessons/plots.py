@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
@@ -46,7 +47,13 @@ def pick(rows: pd.DataFrame, methods: Iterable[str]) -> pd.DataFrame:
 
 
 def _score(rows: pd.DataFrame, metric: str) -> Interval:
-    return balanced_interval(rows) if metric == "balanced_accuracy" else interval(rows, metric)
+    """A share's interval is cut off at 0 and 1, which a t-interval over few users can pass."""
+    score = balanced_interval(rows) if metric == "balanced_accuracy" else interval(rows, metric)
+    return Interval(*np.clip(astuple(score), 0, 1).tolist()) if _is_share(rows, metric) else score
+
+
+def _is_share(rows: pd.DataFrame, metric: str) -> bool:
+    return metric == "balanced_accuracy" or ("seconds" not in metric and rows[metric].dropna().between(0, 1).all())
 
 
 def _bar(axes: Any, place: float, rows: pd.DataFrame, metric: str, colour: str, thickness: float = 0.7) -> None:
@@ -71,7 +78,11 @@ def compare(rows: pd.DataFrame, metrics: Sequence[str], title: str, source: str,
     for axes, metric in zip(panels, metrics, strict=True):
         for place, (method, group) in enumerate(methods.items()):
             _bar(axes, place, group, metric, colour_of(method))
-        axes.set(xlabel=LABELS.get(metric, metric), xlim=(0, 1.15 * axes.get_xlim()[1]))
+        reach = 1.15 * axes.get_xlim()[1]
+        if _is_share(rows, metric):
+            reach = max(reach, 0.5)  # or one in a hundred would fill the panel
+            axes.set_xticks(np.linspace(0, 1, 3 if reach > 0.8 and len(metrics) > 2 else 6))
+        axes.set(xlabel=LABELS.get(metric, metric), xlim=(0, reach))
     panels[0].set_yticks(range(len(methods)), methods, parse_math=False)
     panels[0].invert_yaxis()
     return figure
@@ -141,13 +152,16 @@ def failures(
     methods = _groups(rows)
     figure, [axes] = canvas(title, source, size=(9, 1.6 + 0.33 * len(methods)))
     left = pd.Series(0.0, list(methods))
+    reach = min(1, 0.05 + max(group[column].isin(stages).mean() for group in methods.values()))
     for stage, colour in zip(stages, (*(RED, PINK, ORANGE, GREEN)[: len(stages) - 1], SKY), strict=True):
         shares = pd.Series({method: (group[column] == stage).mean() for method, group in methods.items()})
         bars = axes.barh(range(len(methods)), shares, 0.7, left, color=colour, label=stage)
-        axes.bar_label(bars, [f"{share:.2f}" * (share > 0.045) for share in shares], label_type="center", size=9)
+        axes.bar_label(
+            bars, [f"{share:.2f}" * (share > 0.045 * reach) for share in shares], label_type="center", size=9
+        )
         left += shares
     axes.set_yticks(range(len(methods)), methods, parse_math=False)
-    axes.set(xlabel="Share of all questions", xlim=(0, 1))
+    axes.set(xlabel="Share of all questions", xlim=(0, reach))
     axes.invert_yaxis()
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure

@@ -21,7 +21,8 @@ WINDOW = 12
 
 def reward_curves(curves: pd.DataFrame, columns: Sequence[str], title: str, source: str) -> Figure:
     """A panel for each column. A line is a method's mean over seeds, and its band their range."""
-    figure, panels = canvas(title, f"{source} · means of {WINDOW} steps · bands: range of the seeds", len(columns))
+    source += f" · means of {WINDOW} steps" + " · bands: range of the seeds" * (curves["seed"].nunique() > 1)
+    figure, panels = canvas(title, source, len(columns))
     for axes, column in zip(panels, columns, strict=True):
         for method, own in curves.groupby("method", sort=False):
             smooth = own.pivot(index="step", columns="seed", values=column).rolling(WINDOW, 1, center=True).mean()

@@ -13,7 +13,7 @@ def one_token_at_a_time(network: Any) -> Iterator[None]:
     was_enabled = torch.backends.mkldnn.enabled
 
     def choose(_: Any, __: Any, embedded: torch.Tensor) -> None:
-        torch.backends.mkldnn.enabled = was_enabled and embedded.shape[:2] != (1, 1)
+        torch.backends.mkldnn.enabled = was_enabled and embedded.shape[:2] != (1, 1)  # type: ignore[assignment]
 
     if network.config.is_encoder_decoder:  # its first token also reads the whole prompt
         yield

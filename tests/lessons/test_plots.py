@@ -32,3 +32,8 @@ def test_failures_add_up_to_the_wrong_answers():
 def test_a_name_is_never_read_as_a_formula():
     figure = compare_by(ROWS, "category", "correct", "$t_{$", "$s_{$")
     assert png(figure) and figure.axes[0].get_yticklabels()[1].get_text() == "$x_{$"
+
+
+def test_a_share_is_drawn_between_0_and_1():
+    [axes] = compare(ROWS.query("method == 'dense'"), ["correct"], "Title", "Live").axes
+    assert axes.collections[0].get_segments()[0][:, 0].tolist() == [0, 1]

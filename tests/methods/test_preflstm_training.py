@@ -5,6 +5,7 @@ import pytest
 import torch
 from fakes import shipped_filter
 
+from memlib import MemlibError
 from memlib.datasets.preferences.dialogues import dense_episodes
 from memlib.methods.preflstm import GatedVector, SlotMemory, tuning
 from memlib.methods.preflstm.notes import Note
@@ -96,6 +97,8 @@ def test_the_category_loss_trains_the_gate_and_never_the_projection(samples):
     before = weights_of(controller)
     tuning.train_on_categories(controller, samples, Schedule(5))
     assert moved(controller, before) == {"W_E.weight", "W_MM.weight", "W_EM.weight", "W_EM.bias"}
+    with pytest.raises(MemlibError, match="one category"):
+        tuning.train_on_categories(controller, samples[:1], Schedule(5))
 
 
 def test_addressing_learns_when_to_read_no_slot(samples):

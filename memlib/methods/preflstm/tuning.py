@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy, softplus
 
 from memlib.datasets.preferences.dialogues import Episode
 from memlib.datasets.simulated import START
+from memlib.errors import MemlibError
 from memlib.memory import Recall
 from memlib.methods.preflstm.filter import PreferenceFilter
 from memlib.methods.preflstm.gate import GatedVector
@@ -135,6 +136,8 @@ def _is_answerable(sample: Sample, controller: GatedVector | SlotMemory) -> bool
 def train_on_categories(controller: GatedVector, samples: Sequence[Sample], schedule: Schedule) -> pd.DataFrame:
     """The paper's other loss: a softmax over categories, here a topic and a sign. It never reaches W_M."""
     categories = sorted({(one.episode.topic, one.episode.sign) for one in samples})
+    if len(categories) < 2:
+        raise MemlibError("These samples have one category, so there is nothing to learn. Use dense dialogue.")
     network = torch.nn.ModuleList([controller, torch.nn.Linear(controller.size, len(categories))])
 
     def loss(_: Any, batch: Sequence[Sample]) -> torch.Tensor:
