@@ -29,6 +29,7 @@ def test_init_and_run_work_from_a_wheel(tmp_path):
     assert "memlib init" in python("-m", "memlib", "run", "00").stderr
     assert python("-m", "memlib", "init", book).returncode == 0
     assert "nothing is overwritten" in python("-m", "memlib", "init", book).stderr
+    assert (book / "README.md").read_text().strip() == (SHIPPED / "README.md").read_text().strip()
     for part in ("notebooks", "data/checkpoints", "data/results", "docs"):
         assert {file.name for file in (book / part).glob("[!.]*")} == {
             file.name for file in (SHIPPED / part).glob("[!.]*")

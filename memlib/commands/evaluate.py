@@ -22,8 +22,8 @@ def evaluate(options: argparse.Namespace) -> None:
         raise MemlibError(f"{options.file} has neither answers nor labelled evidence, so nothing can be scored.")
     cache, reader = not options.no_cache, None
     if has_answers and not options.retrieval_only:
-        LanguageModel(options.reader).generate(["Hello"], 1)  # so that it fails now, not after an hour of summaries
         reader = Reader(LanguageModel(options.reader, cache=cache), budget=options.budget)
+        reader.model.generate(["Hello"], 1)  # so that it fails now, not after an hour of summaries
     arms = Arms(options.writer, options.encoder, benchmark.language, cache)
     summary = report.summarise(harness.evaluate(options.method, benchmark.conversations, reader, arms=arms), benchmark)
     print(json.dumps(summary, indent=1) if options.json else report.as_text(summary))

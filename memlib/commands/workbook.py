@@ -13,13 +13,15 @@ IGNORED = ("runs/", "private/", "*.db", "*.db-journal", ".ipynb_checkpoints/", "
 
 
 def init(options: argparse.Namespace) -> None:
+    from importlib.metadata import metadata
+
     folder = user_path(options.folder)
     if taken := [name for name in (*PARTS, "README.md") if (folder / name).exists()]:
         raise MemlibError(f"{folder} already has {taken[0]}, and nothing is overwritten. Name a new folder.")
     try:
         for part in PARTS:
             shutil.copytree(SHIPPED / part, folder / part, ignore=shutil.ignore_patterns(".*", "*.db"))
-        shutil.copyfile(SHIPPED / "README.md", folder / "README.md")
+        (folder / "README.md").write_text(metadata("memlib")["Description"], encoding="utf-8")
         with (folder / ".gitignore").open("a", encoding="utf-8") as file:
             print("", *IGNORED, sep="\n", file=file)
         (folder / MARKER).write_text("memlib uses this folder's lessons and data when it is run inside it.\n")

@@ -61,7 +61,7 @@ class ArenaWidget(widgets.VBox):
         questions, wide = [(one.text, one) for one in arena.conversation.questions], {"width": "600px"}
         self.question = widgets.Dropdown(options=questions, description="Question", layout=wide)
         self.own = widgets.Text(placeholder="or type your own", description=" ", layout=wide)
-        self.left = widgets.Dropdown(options=methods, value=methods[0], description="One method")
+        self.left = widgets.Dropdown(options=methods, value=methods[0], description="Method")
         self.right = widgets.Dropdown(options=methods, value=methods[1], description="Against")
         self.go = widgets.Button(description="Ask both", button_style="primary")
         self.go.on_click(lambda _: self.show())

@@ -15,7 +15,7 @@ def trace(rollout: Rollout) -> pd.DataFrame:
     episode = rollout.episode
     followed = {*episode.question.evidence, *(episode.truths[id].replaces for id in episode.question.evidence)}
     rows = [
-        (*describe(one), episode.right_line(one.ask) or "none: an earlier step went wrong")
+        (*describe(one), episode.right_line(one.ask) or "none that this prompt shows")
         for one in rollout.decisions
         if one.ask.step == "use" or any(subject.turn.id in followed for subject in one.ask.about)
     ]

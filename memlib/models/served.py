@@ -94,6 +94,8 @@ class ServedModel(LanguageModel):
         except (openai.OpenAIError, AttributeError, IndexError, TypeError, ValueError) as error:
             # A server may quote the key back, so the cause is not chained either.
             cause = str(error) if isinstance(error, openai.OpenAIError) else "its reply is not a chat completion"
+            if isinstance(error, openai.APIStatusError):
+                cause = f"status {error.status_code}, {error.body}"
             cause = cause.replace(self._client.api_key, f"${KEY}") if os.environ.get(KEY) else cause
             raise MemlibError(
                 f"The endpoint {self.name} failed: {cause[:300].rstrip('.')}. Check the address, the model and {KEY}."

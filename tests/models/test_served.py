@@ -65,7 +65,7 @@ def test_a_key_that_the_server_quotes_back_is_not_shown(monkeypatch):
             self.rfile.read(int(self.headers["Content-Length"]))
             self.send_response(401)
             self.end_headers()
-            self.wfile.write(f"Bad key {self.headers['Authorization']}".encode())
+            self.wfile.write(f'{{"error": "Bad key {self.headers["Authorization"]}"}}'.encode())
 
         def log_message(self, *_):
             pass
