@@ -1,6 +1,7 @@
 """The memlib command's options."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -44,6 +45,7 @@ def _add_workbook(commands: Any) -> None:
         "-p", "--parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter"
     )
     command.add_argument("--save", action="store_true", help="also write the outputs into the lessons themselves")
+    command.add_argument("--jobs", type=int, default=1, metavar="N", help="papers to run at once (default: 1)")
     command.set_defaults(action=workbook.run)
 
     command = commands.add_parser("figures", help="redraw figures/ from the recorded results")
@@ -112,6 +114,7 @@ def _add_chats(commands: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
+    gc.set_threshold(100_000)  # or a third of the time to import torch goes on collecting
     sys.path.append(str(Path.cwd()))  # for module:Class
     try:
         options.action(options)

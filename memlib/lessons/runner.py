@@ -1,6 +1,7 @@
 """Running lessons headless through papermill, and failing on what papermill lets pass."""
 
 import ast
+import gc
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -57,6 +58,7 @@ class _Engine(Engine):
         timeout = options["execution_timeout"]
         client = _Client(nb_man, kernel_name=kernel_name, timeout=timeout, startup_timeout=120)
         client.extra_arguments = ["--IPKernelApp.log_level=ERROR"]
+        client.extra_arguments += [f"--IPKernelApp.exec_lines=__import__('gc').set_threshold({gc.get_threshold()[0]})"]
         client.shutdown_kernel = "immediate"
         return client.execute(env=os.environ | {HEADLESS: "1"})
 

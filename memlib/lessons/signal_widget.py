@@ -42,7 +42,11 @@ def draw_signals(memory: Hybrid, query: str, now: datetime, steps: Collection[st
 
 class SignalWidget(widgets.VBox):
     def __init__(self, memory: Hybrid, query: str, now: datetime) -> None:
-        self._memory, self._now, self.picture = memory, now, widgets.Image(layout={"max_width": "900px"}).add_class("memlib-signals")
+        self._memory, self._now, self.picture = (
+            memory,
+            now,
+            widgets.Image(layout={"max_width": "900px"}).add_class("memlib-signals"),
+        )
         self.query = widgets.Text(query, description="Question", continuous_update=False, layout={"width": "700px"})
         self.steps = [
             widgets.Checkbox(True, description=step, indent=False, layout={"width": "110px"}) for step in STEPS
