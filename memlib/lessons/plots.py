@@ -157,7 +157,7 @@ def failures(
         shares = pd.Series({method: (group[column] == stage).mean() for method, group in methods.items()})
         bars = axes.barh(range(len(methods)), shares, 0.7, left, color=colour, label=stage)
         axes.bar_label(
-            bars, [f"{share:.2f}" * (share > 0.045 * reach) for share in shares], label_type="center", size=9
+            bars, [f"{share:.2f}" * bool(share > 0.045 * reach) for share in shares], label_type="center", size=9
         )
         left += shares
     axes.set_yticks(range(len(methods)), methods, parse_math=False)
