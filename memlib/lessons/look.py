@@ -17,7 +17,7 @@ from memlib.memory import one_line
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, SKY, GREEN, ORANGE, RED, PINK = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7"
-WINE, OLIVE = "#882255", "#999933"  # Tol's, for when six are too few
+WINE, OLIVE, INDIGO = "#882255", "#999933", "#332288"  # Tol's, for when six are too few
 INK, GREY, PALE = "#222222", "#777777", "#C4C4C4"
 METHOD_COLOURS = {
     "none": PALE, "wrong_user": GREY, "recent": ORANGE, "full": PINK, "dense": SKY, "memorybank": BLUE, "oracle": INK,
@@ -52,7 +52,7 @@ def set_style() -> None:
 
 
 def colour_of(method: str) -> str:
-    return METHOD_COLOURS.get(method, GREEN)
+    return METHOD_COLOURS.get(method, INDIGO)
 
 
 def canvas(title: str, source: str = "", columns: int = 1, size: tuple[float, float] = (9, 3.4), **grid: Any) -> Any:
