@@ -8,10 +8,12 @@ from typing import TypeVar
 
 import joblib
 import pandas as pd
+from IPython import get_ipython
 
 from memlib.evaluation.arms import Arms
 from memlib.evaluation.results import confirm, record, recorded
 from memlib.lessons.look import set_style
+from memlib.models.kernels import release_workers
 from memlib.models.language import LanguageModel
 from memlib.models.scales import scale_named
 from memlib.paths import RESULTS, RUNS, cache_folder
@@ -24,6 +26,8 @@ class Lesson:
 
     def __init__(self, number: str, scale: str = "quick", *, public_data: bool = False, **models: str) -> None:
         set_style()
+        if shell := get_ipython():  # a widget's callbacks run on another thread than the cells
+            shell.events.register("post_run_cell", release_workers)
         usual = scale_named(scale)
         self.scale = replace(usual, **{role: name for role, name in models.items() if name})
         self.is_quick = usual.is_quick

@@ -1,7 +1,9 @@
-"""Choosing PyTorch's kernels for one reply on a processor."""
+"""Writing one reply quickly on a processor: which kernels, and whose threads."""
 
+import ctypes
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -23,3 +25,13 @@ def one_token_at_a_time(network: Any) -> Iterator[None]:
             yield
     finally:
         torch.backends.mkldnn.enabled = was_enabled
+
+
+def release_workers(*_: Any) -> None:
+    """End this thread's OpenMP workers, before another thread computes. They start again when they are needed.
+
+    With more workers than cores, even idle ones, GNU OpenMP sleeps between operations, and decoding is half as fast.
+    """
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # no OpenMP 5 in this process
+            ctypes.CDLL(None).omp_pause_resource_all(1)

@@ -20,7 +20,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from memlib.errors import MemlibError
 from memlib.models import attention
 from memlib.models.checkpoints import fingerprint
-from memlib.models.kernels import one_token_at_a_time
+from memlib.models.kernels import one_token_at_a_time, release_workers
 from memlib.models.loading import best_device, best_dtype, fetching, is_endpoint
 from memlib.models.replies import Prompt, Reply, ReplyCache
 from memlib.models.scales import CHAT_MODEL
@@ -174,6 +174,7 @@ class LanguageModel:
         streamer = TextIteratorStreamer(self.tokenizer, skip_prompt=True, skip_special_tokens=True)
         opening, abandoned = self._opening(prompt), Event()
         decoding |= {"streamer": streamer, "stopping_criteria": [lambda *_, **__: abandoned.is_set()]}
+        release_workers()
         with ThreadPoolExecutor(1) as pool:
             writing = pool.submit(self._generate_batch, [prompt], max_tokens, decoding)
             writing.add_done_callback(lambda _: streamer.on_finalized_text("", stream_end=True))

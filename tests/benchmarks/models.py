@@ -99,7 +99,7 @@ def _tenth_turn(model, plain, kind):
         list(stream)
         ids = torch.tensor([model.tokenizer.encode(exchange.prompt)])
         theirs.append(seconds(lambda ids: plain.generate(ids, max_new_tokens=1), [ids]))
-    return f"First word of chat turns 10 to 14, with {kind.__name__}", np.mean(ours), np.mean(theirs)
+    return f"First token of chat turns 10 to 14, with {kind.__name__}", np.mean(ours), np.mean(theirs)
 
 
 def tuning():
