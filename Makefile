@@ -1,5 +1,4 @@
 PYTHON ?= python3
-JOBS ?= 1
 # Pinned here and not in constraints.txt, because environment.yml takes them from conda-forge.
 COMPILED := faiss-cpu==1.16.1 numpy==2.4.6 torch==2.13.0
 
@@ -14,7 +13,7 @@ endif
 .PHONY: workbook test lint lab
 
 workbook: $(INSTALLED)
-	$(BIN)/memlib run --jobs $(JOBS)
+	$(BIN)/memlib run
 	$(BIN)/memlib figures
 
 test: $(INSTALLED)

@@ -45,7 +45,6 @@ def _add_workbook(commands: Any) -> None:
         "-p", "--parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter"
     )
     command.add_argument("--save", action="store_true", help="also write the outputs into the lessons themselves")
-    command.add_argument("--jobs", type=int, default=1, metavar="N", help="papers to run at once (default: 1)")
     command.set_defaults(action=workbook.run)
 
     command = commands.add_parser("figures", help="redraw figures/ from the recorded results")

@@ -1,15 +1,11 @@
 """init, run and figures."""
 
 import argparse
-import os
 import shutil
 import time
-from functools import partial
-from pathlib import Path
-from typing import Any
 
 from memlib.errors import MemlibError
-from memlib.models.scales import Scale, scale_named
+from memlib.models.scales import scale_named
 from memlib.paths import FIGURES, IS_WRITABLE, MARKER, RUNS, SHIPPED, user_path
 
 PARTS = ("notebooks", "data", "docs", "figures")
@@ -36,38 +32,17 @@ def init(options: argparse.Namespace) -> None:
 
 def run(options: argparse.Namespace) -> None:
     _require_copy()
-    from concurrent.futures import ProcessPoolExecutor
-
     from memlib.lessons import runner
 
-    if options.jobs < 1:
-        raise MemlibError("--jobs is at least 1.")
     given = dict(options.parameter) | ({"scale": options.scale} if options.scale else {})
     scale = scale_named(given.get("scale", "quick"))
     if options.save and given:
         raise MemlibError("--save keeps the default run only: it takes no --scale or -p.")
     lessons = runner.find_lessons(options.lessons)
-    planned = list(zip(lessons, runner.parameters_for(lessons, given), strict=True))
-    run_in_turn = partial(_run_in_turn, scale=scale, save=options.save)
-    if options.jobs == 1:
-        run_in_turn(planned)
-        return
-    # A paper's lessons share their checkpoints, so they stay in one process.
-    papers = [
-        [one for one in planned if one[0].name[0] == digit] for digit in dict.fromkeys(one.name[0] for one in lessons)
-    ]
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // options.jobs)))
-    with ProcessPoolExecutor(options.jobs) as pool:
-        list(pool.map(run_in_turn, papers))
-
-
-def _run_in_turn(planned: list[tuple[Path, dict[str, Any]]], scale: Scale, save: bool) -> None:
-    from memlib.lessons import runner
-
-    for lesson, parameters in planned:
+    for lesson, parameters in zip(lessons, runner.parameters_for(lessons, given), strict=True):
         started, executed = time.perf_counter(), RUNS / scale.name / lesson.name
         runner.run_lesson(lesson, executed, parameters, runner.QUICK_CELL_SECONDS if scale.is_quick else None)
-        if save:
+        if options.save:
             shutil.copyfile(executed, lesson)
         print(f"{lesson.stem} ran in {time.perf_counter() - started:.0f} s: {executed}", flush=True)
 

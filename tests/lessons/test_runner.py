@@ -2,7 +2,6 @@ import nbformat
 import pytest
 
 from memlib import MemlibError
-from memlib.cli import main
 from memlib.lessons.runner import WIDGET_NOTE, find_lessons, parameters_for, run_lesson
 
 KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
@@ -67,12 +66,3 @@ def test_lessons_are_found_by_number_name_or_path(tmp_path):
     assert find_lessons([], tmp_path) == [path]
     with pytest.raises(MemlibError, match="no lesson '99'"):
         find_lessons(["99"], tmp_path)
-
-
-def test_two_jobs_run_every_paper_and_report_a_failure(tmp_path, monkeypatch):
-    monkeypatch.setattr("memlib.commands.workbook.RUNS", tmp_path / "runs")
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    paths = [lesson(tmp_path, "print(6 * 7)", name="60_good"), lesson(tmp_path, "1 / 0", name="70_bad")]
-    with pytest.raises(SystemExit, match="70_bad failed in code cell 2"):
-        main(["run", "--jobs", "2", "--save", *map(str, paths)])
-    assert nbformat.read(paths[0], 4).cells[1].outputs[0].text == "42\n"
