@@ -1,4 +1,4 @@
-"""transformers' attention, with plain products where they beat the fused CPU kernel: decoding, padded batches."""
+"""transformers' attention, with plain products where they beat the fused CPU kernel: decoding, and bfloat16."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 NAME = "sdpa_or_products"
 LONGEST = 2048
+STRIP = 128
 _sdpa = AttentionInterface()["sdpa"]
 
 
@@ -24,7 +25,21 @@ def attend(
             bias = None if bias is None else bias.contiguous()
             rows = zip(*(part.split(1) for part in (query * scaling, key, value, attention_mask)), strict=True)
             return torch.cat([_products(q, k, v, bias, mask) for q, k, v, mask in rows]), None
+        is_causal = options.get("is_causal") is not False and getattr(module, "is_causal", False)
+        is_whole_prompt = attention_mask is None and bias is None and query.shape[2] == key.shape[2]
+        if fused_is_slow and is_causal and is_whole_prompt and not query.requires_grad:
+            return _in_strips(query * scaling, key, value), None
     return _sdpa(module, query, key, value, attention_mask, **options)
+
+
+def _in_strips(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """Causal attention for a few queries at a time, which skips the keys after them and stays in the cache."""
+    strips, end = [], 0
+    for own in query.tensor_split(-(-query.shape[2] // STRIP), 2):
+        start, end = end, end + own.shape[2]
+        later = own.new_full((end - start, end), -torch.inf).triu(start + 1)
+        strips.append(_products(own, key[:, :, :end], value[:, :, :end], None, later))
+    return torch.cat(strips, 1)
 
 
 def _products(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, bias: Any, mask: Any) -> torch.Tensor:

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from memlib.models.attention import attend
+from memlib.models.attention import STRIP, attend
 
 
 @pytest.mark.parametrize("new_tokens", [1, 7])
@@ -22,3 +22,14 @@ def test_values_and_gradients_match_the_fused_kernel(new_tokens, key_heads, bias
     assert torch.allclose(ours, theirs, atol=tolerance)
     gradients = [torch.autograd.grad(output.sum(), query)[0] for output in (ours, theirs)]
     assert torch.allclose(*gradients, atol=tolerance)
+
+
+@pytest.mark.parametrize("tokens", [2, STRIP, 2 * STRIP + 5])
+@pytest.mark.parametrize("is_causal", [True, False])
+def test_a_whole_prompt_matches_the_fused_kernel(tokens, is_causal):
+    torch.manual_seed(0)
+    query = torch.randn(2, 6, tokens, 8, dtype=torch.bfloat16)
+    key, value = torch.randn(2, 2, 2, tokens, 8, dtype=torch.bfloat16)
+    module = SimpleNamespace(num_key_value_groups=3, is_causal=is_causal)
+    ours, theirs = (way(module, query, key, value, None, scaling=0.3)[0] for way in (attend, sdpa_attention_forward))
+    assert torch.allclose(ours, theirs, atol=0.06)
