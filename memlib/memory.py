@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -16,6 +16,12 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 def instant(time: datetime) -> float:
     """Seconds since 1970, by which all times are compared. A time without a zone counts as UTC."""
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+
+
+def present() -> datetime:
+    """For the chat front ends: late enough to see all that has been said, whether it was stored with a zone or not."""
+    now = datetime.now()
+    return max(now.astimezone(), now, key=instant)
 
 
 def spell_date(time: date) -> str:
@@ -36,6 +42,7 @@ class Turn:
     time: datetime
     session: str | None = None
     role: str = ""
+    written_from: tuple[str, ...] = field(default=(), repr=False, compare=False)  # the turns in a reply's prompt
 
     def __post_init__(self) -> None:
         for name, kind in {"id": str, "speaker": str, "text": str, "time": datetime}.items():

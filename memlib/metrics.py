@@ -139,3 +139,16 @@ def paired_difference(rows: pd.DataFrame, metric: str, method: str, baseline: st
     if not scores[method].index.equals(scores[baseline].index):
         raise MemlibError(f"{method} and {baseline} were not asked the same questions, so they cannot be paired.")
     return interval((scores[method] - scores[baseline]).rename(metric).reset_index(), metric)
+
+
+def findings(rows: pd.DataFrame, metric: str, claims: dict[str, tuple[str, str]]) -> pd.DataFrame:
+    """Each claim names the method that should win and the one that should lose. Its interval decides."""
+    table = {}
+    for claim, (better, worse) in claims.items():
+        if not {better, worse} <= set(rows["method"]):
+            table[claim] = {"difference": "–", "verdict": "not measured"}
+            continue
+        gap = paired_difference(rows, metric, better, worse)
+        verdict = "held" if gap.low > 0 else "not held" if gap.high < 0 else "undecided"
+        table[claim] = {"difference": str(gap), "verdict": verdict}
+    return pd.DataFrame(table).T

@@ -1,6 +1,8 @@
 """Where the workbook keeps things."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
@@ -23,6 +25,18 @@ CHECKPOINTS = DATA / "checkpoints"
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With ~ as the home folder. Path.expanduser would raise for a file that is named ~chats.csv."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Write to the path that this gives, and `path` is replaced whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_suffix(f".{os.getpid()}.part")  # several processes may save the same file
+    try:
+        yield unfinished
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def cache_folder() -> Path:

@@ -41,6 +41,8 @@ SCHEMA = (
 )
 TURN_KEY = "(SELECT key FROM turns WHERE user = ? AND id = ?)"
 TURN_FIELDS = "id, speaker, text, time, session, role"
+# An entry in this scope ties a reply, its first source, to the turns whose words it repeats.
+ECHOES = "echoes"
 
 StorePath = str | os.PathLike[str] | None
 
@@ -123,9 +125,20 @@ class Store:
                 insert = f"INSERT OR IGNORE INTO turns (user, {TURN_FIELDS}) VALUES (?, ?, ?, ?, ?, ?, ?)"
                 if self._db.execute(insert, row).rowcount:
                     new.append(turn)
+                    if turn.written_from:
+                        self._note_echoes(turn)
                 elif self._select_turns("AND id = ?", turn.id)[0].line != turn.line:
                     raise MemlibError(f"The id {turn.id!r} belongs to a turn with other words. Nothing was stored.")
         return new
+
+    def _note_echoes(self, reply: Turn) -> None:
+        from memlib.search import KeywordIndex  # loads FAISS, which importing and exporting do not need
+
+        terms = KeywordIndex().terms
+        said = set(terms(reply.text))
+        shown = [turn for id in dict.fromkeys(reply.written_from) for turn in self._select_turns("AND id = ?", id)]
+        if echoed := [turn for turn in shown if not said.isdisjoint(terms(turn.text))]:
+            self.put_blobs(ECHOES, [(Entry.from_turns([reply, *echoed], "echo", ""), b"")])
 
     def turns(self) -> list[Turn]:
         """In order of time, and of arrival within one time."""
@@ -189,11 +202,23 @@ class Store:
         query = "SELECT entry, uses.time FROM uses JOIN turns ON key = turn WHERE user = ? AND scope = ?"
         return [(id, datetime.fromisoformat(time)) for id, time in self._rows(query, self.user, scope)]
 
-    def forget(self, turn_ids: Iterable[str]) -> None:
-        """Erase turns, and every method's entries that came from them, from the bytes on disk."""
+    def forget(self, turn_ids: Iterable[str]) -> int:
+        """Erase turns, the replies that repeat them, and every method's entries from either, from the bytes on disk.
+
+        Returns how many turns that makes.
+        """
         if isinstance(turn_ids, str):
             raise MemlibError(f"forget takes a list of turn ids: write [{turn_ids!r}].")
+        with_echoes = f"""WITH RECURSIVE erased (key) AS (
+                SELECT {TURN_KEY}
+                UNION SELECT reply.turn FROM erased
+                    JOIN sources AS echoed ON echoed.turn = erased.key
+                    JOIN entries ON entries.key = echoed.entry AND scope = ?
+                    JOIN sources AS reply ON reply.entry = echoed.entry AND reply.position = 0)
+            SELECT key FROM erased WHERE key IS NOT NULL"""
         with self.transaction():
-            self._db.executemany("DELETE FROM turns WHERE user = ? AND id = ?", [(self.user, id) for id in turn_ids])
+            keys = {key for id in turn_ids for key in self._rows(with_echoes, self.user, id, ECHOES)}
+            self._db.executemany("DELETE FROM turns WHERE key = ?", keys)
         # secure_delete misses the copies that a page split leaves behind.
         self._rows("VACUUM")
+        return len(keys)

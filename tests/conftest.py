@@ -2,7 +2,7 @@
 
 import pytest
 
-from memlib.evaluation.trainers import save_random_model
+from memlib.commands.trainer_checks import save_random_model
 from memlib.models.scales import READER_MODEL, SMALL_MODEL
 
 

@@ -3,6 +3,8 @@
 from datetime import datetime, timedelta
 from functools import cache
 
+import nbformat
+
 from memlib import Turn
 from memlib.methods.preflstm import PreferenceFilter
 from memlib.models.language import LanguageModel
@@ -48,5 +50,16 @@ class ScriptedPolicy:
         self.asked += asks
         return [self.steps[ask.step](*ask.about) if ask.step in self.steps else ask.options[0] for ask in asks]
 
+    def chances(self, decisions):
+        return [0.0] * len(decisions)
+
     def clear(self):
         self.asked = []
+
+
+def notebook_of(code, folder):
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel), folder / "a.ipynb"
+    )
+    return folder / "a.ipynb"

@@ -3,11 +3,12 @@
 import random
 import subprocess
 import sys
+from functools import partial
 
 import pytest
-from fakes import day, said
+from fakes import ScriptedPolicy, day, said
 
-from memlib import Hybrid, MemlibError
+from memlib import Hybrid, MemlibError, SaliMory
 from memlib.methods.baselines import Dense
 from memlib.models.encoder import Encoder
 from memlib.store import Store
@@ -60,7 +61,7 @@ def test_the_store_is_free_while_hybrid_embeds_and_an_erasure_meanwhile_holds(tm
     assert b"quince" not in path.read_bytes()
 
 
-@pytest.mark.parametrize("method", [Dense, Hybrid])
+@pytest.mark.parametrize("method", [Dense, Hybrid, partial(SaliMory, policy=ScriptedPolicy())])
 def test_another_encoder_under_the_same_name_is_noticed(tmp_path, method):
     class Retrained(Encoder):
         def encode(self, texts):
@@ -68,7 +69,7 @@ def test_another_encoder_under_the_same_name_is_noticed(tmp_path, method):
 
     method(tmp_path / "s.db").observe([said("a", "I play the oboe")])
     with pytest.raises(MemlibError, match="another model"):
-        method(tmp_path / "s.db", encoder=Retrained())
+        method(tmp_path / "s.db", encoder=Retrained()).entries(now=day(2))
 
 
 def test_an_empty_file_that_others_could_read_becomes_private(tmp_path):

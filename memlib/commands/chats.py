@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from memlib.errors import MemlibError
-from memlib.memory import Memory, instant
+from memlib.memory import Memory, present
 from memlib.paths import user_path
 
 if TYPE_CHECKING:
@@ -37,16 +37,16 @@ def forget(options: argparse.Namespace) -> None:
     store = _existing(options)
     if unknown := [id for id in options.ids if not store.holds([id])]:
         raise MemlibError(f"The user {options.user!r} has no turn {unknown[0]!r}. Nothing was erased.")
-    store.forget(options.ids)
-    print(f"Erased {len(set(options.ids))} turns, and all that was derived from them.")
+    replies = store.forget(options.ids) - (asked := len(set(options.ids)))
+    echoes = f", {replies} chat replies that repeated them" * bool(replies)
+    print(f"Erased {asked} turns{echoes}, and all that was derived from them.")
 
 
 def recall(options: argparse.Namespace) -> None:
     _existing(options)
     if not options.query.strip():
         raise MemlibError("The query is empty.")
-    # A time with no zone counts as UTC, so east of Greenwich what was just said would lie in the future.
-    now = options.now or max(datetime.now().astimezone(), datetime.now(), key=instant)
+    now = options.now or present()
     entries = _memory(options).recall(options.query, now=now, k=options.k).entries
     if options.json:
         print(json.dumps([asdict(entry) | {"time": entry.time.isoformat()} for entry in entries]))

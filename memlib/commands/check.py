@@ -1,4 +1,4 @@
-"""check."""
+"""`memlib check`: train everything for a few steps on this machine's device."""
 
 import argparse
 import json
@@ -12,7 +12,7 @@ from memlib.errors import MemlibError
 def check(options: argparse.Namespace) -> None:
     from accelerate.utils import broadcast_object_list
 
-    from memlib.evaluation.trainers import Trainers
+    from memlib.commands.trainer_checks import Trainers
     from memlib.models.loading import describe_hardware
     from memlib.models.processes import processes
 

@@ -1,4 +1,4 @@
-"""evaluate."""
+"""`memlib evaluate`: score a method on a benchmark file."""
 
 import argparse
 import json

@@ -10,8 +10,8 @@ from memlib.datasets.records import Conversation
 from memlib.errors import MemlibError
 from memlib.memory import Recall, Turn, instant
 from memlib.methods.baselines import Dense, Recent
-from memlib.methods.stored import first
 from memlib.models.encoder import Encoder
+from memlib.sequences import first
 
 
 class Oracle(Recent):

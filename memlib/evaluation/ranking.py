@@ -10,7 +10,6 @@ from sklearn.metrics import roc_auc_score
 from memlib.datasets.engagements.records import Person
 from memlib.errors import MemlibError
 from memlib.methods.prime.episodic import episodes_of, tally
-from memlib.metrics import paired_difference
 from memlib.progress import progress
 
 
@@ -45,19 +44,6 @@ def rank_people(
     if not rows:
         raise MemlibError("There is nothing to rank: no later engagement has both a liked reply and another.")
     return pd.DataFrame(rows)
-
-
-def findings(rows: pd.DataFrame, metric: str, claims: dict[str, tuple[str, str]]) -> pd.DataFrame:
-    """Each claim names the method that should win and the one that should lose. Its interval decides."""
-    table = {}
-    for claim, (better, worse) in claims.items():
-        if not {better, worse} <= set(rows["method"]):
-            table[claim] = {"difference": "–", "verdict": "not measured"}
-            continue
-        gap = paired_difference(rows, metric, better, worse)
-        verdict = "held" if gap.low > 0 else "not held" if gap.high < 0 else "undecided"
-        table[claim] = {"difference": str(gap), "verdict": verdict}
-    return pd.DataFrame(table).T
 
 
 def lenders(people: Sequence[Person], likeness: str) -> dict[str, Person]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from memlib.errors import MemlibError
-from memlib.paths import RESULTS
+from memlib.paths import RESULTS, replacing
 
 KEYS = ["method", "seed", "user", "question"]
 TEXT_COLUMNS = dict.fromkeys(
@@ -38,7 +38,6 @@ def record(
     notes = json.loads(notes_file.read_text(encoding="utf-8")) if notes_file.exists() else {}
     text = rows.select_dtypes(["str", "object"]).columns
     escaped = rows.assign(**{column: rows[column].replace(FORMULA, "'", regex=True) for column in text})
-    folder.mkdir(parents=True, exist_ok=True)
     _write(table, escaped.round(4).to_csv(index=False, float_format="%.10g", lineterminator="\n"))
     _write(notes_file, json.dumps(notes | dict.fromkeys(arms, note), indent=1, sort_keys=True) + "\n")
 
@@ -83,6 +82,5 @@ def _arms(rows: pd.DataFrame) -> pd.Series:
 
 
 def _write(path: Path, text: str) -> None:
-    unfinished = path.with_suffix(".part")
-    unfinished.write_text(text, encoding="utf-8", newline="")
-    unfinished.replace(path)
+    with replacing(path) as file:
+        file.write_text(text, encoding="utf-8", newline="")

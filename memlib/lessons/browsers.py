@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from memlib.datasets.simulated import START, SimulatedUser
 from memlib.errors import MemlibError
 from memlib.lessons import markup
-from memlib.lessons.look import BLUE, GREEN, GREY, ORANGE, canvas
+from memlib.lessons.look import BLUE, GREEN, GREY, ORANGE, canvas, legend_beside
 from memlib.memory import Memory, Turn, spell_date
 
 STORE_COLOURS = {"fact": BLUE, "preference": ORANGE, "working": GREEN}
@@ -46,7 +46,7 @@ def draw_life(user: SimulatedUser) -> Figure:
         axes.plot([], color=colour, label=store)
     axes.plot([], ":", color=GREY, label="since replaced")
     axes.set(xlabel="Day", ylim=(len(firsts) - 0.3, -0.7))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(axes)
     return figure
 
 

@@ -1,15 +1,12 @@
-"""Talking to any memory: the loop itself, and a still picture of one exchange."""
+"""Talking to any memory."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from uuid import uuid4
 
-from matplotlib.figure import Figure
-
 from memlib.errors import MemlibError
-from memlib.lessons.look import BLUE, GREY, INK, PALE, canvas, wrapped
-from memlib.memory import Entry, Memory, Recall, Turn, call_optional, instant, spell_date
+from memlib.memory import Entry, Memory, Recall, Turn, call_optional, instant, one_line
 from memlib.models.reader import Reader
 from memlib.store import Store
 
@@ -63,12 +60,21 @@ class Chat:
             exchange = replace(exchange, reply=(exchange.reply + piece).lstrip())
             yield exchange
         if remember:
-            turns = [Turn(ids[0], self.name, message, now), Turn(ids[1], "assistant", exchange.reply, now)]
+            in_prompt = (ids[0], *(id for entry in self._told(recall, now) for id in entry.sources))
+            reply = Turn(ids[1], "assistant", exchange.reply, now, written_from=in_prompt)
+            turns = [Turn(ids[0], self.name, message, now), reply]
             self.memory.observe(turns)
             if self._store:
                 self._store.add_turns(turns)
             call_optional(self.memory, "reinforce", replace(recall, entries=reading.shown), now=now)
             self._spoken.append(now)
+
+    def _told(self, recall: Recall, now: datetime) -> list[Entry]:
+        """The entries recalled, and any others that the context holds, such as a portrait."""
+        if recall.context == Recall.of(recall.entries).context:
+            return list(recall.entries)
+        held = call_optional(self.memory, "entries", now=now) or []
+        return [*recall.entries, *(entry for entry in held if one_line(entry.text) in recall.context)]
 
     def _next_moment(self, day: date) -> datetime:
         """Noon, or just after the last thing said that day, so that all of the day so far can be recalled."""
@@ -76,27 +82,3 @@ class Chat:
         noon = datetime.combine(day, time(12))
         times = [noon, *(entry.time for entry in held), *(spoken for spoken in self._spoken if spoken.date() == day)]
         return noon + timedelta(seconds=max(map(instant, times)) - instant(noon) + 1)
-
-
-def draw_exchange(exchange: Exchange, title: str) -> Figure:
-    """The message and reply on the left, and on the right what was recalled."""
-    size = (9, max(2.4, 1.2 + 0.62 * len(exchange.recalled)))
-    figure, (talk, memory) = canvas(title, "Live", 2, size, width_ratios=(2, 3))
-    talk.set_axis_off()
-    talk.set_title(spell_date(exchange.now), color=GREY)
-    for x, y, text, ink, paper in (
-        (0.97, 0.93, exchange.message, "white", BLUE),
-        (0, 0.58, exchange.reply, INK, "#EEE"),
-    ):
-        bubble = {"boxstyle": "round,pad=0.6", "fc": paper, "ec": "none"}
-        side = "right" if x else "left"
-        talk.text(
-            x, y, wrapped(text, 42, 6), ha=side, ma="left", va="top", c=ink, size=9.5, bbox=bubble, parse_math=False
-        )
-    for row, entry in enumerate(exchange.recalled):
-        memory.barh(row + 0.3, entry.score, 0.13, color=BLUE if entry in exchange.shown else PALE)
-        memory.text(0.01, row + 0.18, wrapped(entry.line, 78, 2), va="bottom", size=8.5, parse_math=False)
-    highest = max([1.0, *(entry.score for entry in exchange.recalled)])
-    memory.set(xlim=(0, highest), ylim=(max(1, len(exchange.recalled)) - 0.5, -0.5), yticks=[])
-    memory.set(title="Recalled" if exchange.recalled else "Nothing recalled", xlabel="Retrieval score")
-    return figure

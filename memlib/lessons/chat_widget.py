@@ -1,18 +1,45 @@
-"""The chat widget, for any method."""
+"""A still picture of one exchange, and the chat widget, for any method."""
 
 import asyncio
 from datetime import date
 
 import ipywidgets as widgets
+from matplotlib.figure import Figure
 
 from memlib.errors import MemlibError
 from memlib.lessons import markup
 from memlib.lessons.chat import Chat, Exchange
-from memlib.lessons.look import BLUE, GREY
+from memlib.lessons.look import BLUE, GREY, INK, PALE, canvas, wrapped
 from memlib.memory import spell_date
 
 KEYSTROKE_SECONDS = 0.5
 BUBBLE = "border-radius:12px;padding:7px 11px;margin:4px;max-width:85%;width:fit-content;"
+
+
+def draw_exchange(exchange: Exchange, title: str) -> Figure:
+    """The message and reply on the left, and on the right what was recalled."""
+    size = (9, max(2.4, 1.2 + 0.62 * len(exchange.recalled)))
+    figure, (talk, memory) = canvas(title, "Live", 2, size, width_ratios=(2, 3))
+    talk.set_axis_off()
+    talk.set_title(spell_date(exchange.now), color=GREY)
+    for x, y, text, ink, paper in (
+        (0.97, 0.93, exchange.message, "white", BLUE),
+        (0, 0.58, exchange.reply, INK, "#EEE"),
+    ):
+        bubble = {"boxstyle": "round,pad=0.6", "fc": paper, "ec": "none"}
+        side = "right" if x else "left"
+        talk.text(
+            x, y, wrapped(text, 42, 6), ha=side, ma="left", va="top", c=ink, size=9.5, bbox=bubble, parse_math=False
+        )
+    for row, entry in enumerate(exchange.recalled):
+        memory.barh(row + 0.3, entry.score, 0.13, color=BLUE if entry in exchange.shown else PALE)
+        memory.text(0.01, row + 0.18, wrapped(entry.line, 78, 2), va="bottom", size=8.5, parse_math=False)
+    highest = max([1.0, *(entry.score for entry in exchange.recalled)])
+    memory.set(xlim=(0, highest), ylim=(max(1, len(exchange.recalled)) - 0.5, -0.5), yticks=[])
+    memory.set(title="Recalled" if exchange.recalled else "Nothing recalled", xlabel="Retrieval score")
+    if not any(entry.score for entry in exchange.recalled):
+        memory.set_axis_off()
+    return figure
 
 
 class ChatWidget(widgets.HBox):

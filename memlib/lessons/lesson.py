@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,9 +16,18 @@ from memlib.lessons.look import set_style
 from memlib.models.kernels import release_workers
 from memlib.models.language import LanguageModel
 from memlib.models.scales import scale_named
-from memlib.paths import RESULTS, RUNS, cache_folder
+from memlib.paths import DATA, PACKAGE, RESULTS, RUNS, cache_folder, replacing
 
 Size = TypeVar("Size")
+# The code that can move a score. Plots, widgets and commands cannot.
+SCORING_CODE = ["*.py", "datasets/**/*.py", "evaluation/*.py", "methods/**/*.py", "models/*.py"]
+SCORING_CODE += ["lessons/*/*study.py", "lessons/*/contest.py"]
+
+
+@cache
+def code_digest() -> str:
+    files = [*(file for pattern in SCORING_CODE for file in PACKAGE.glob(pattern)), *DATA.glob("phrases/**/*.*")]
+    return joblib.hash([file.read_bytes() for file in sorted(files)])[:12]
 
 
 class Lesson:
@@ -33,6 +42,8 @@ class Lesson:
         self.is_quick = usual.is_quick
         # Only the models of the shipped records may replace them, or be checked against them.
         self.is_standard = self.scale == usual and scale != "gpu"
+        # Whether the lesson's rows and weights come from this run, and not from the shipped records and checkpoints.
+        self.is_live = not (self.is_quick and self.is_standard)
         self._command = f"memlib run {number} --scale {scale}" + " -p public_data true" * public_data
         self._command += "".join(f" -p {role} {name}" for role, name in models.items() if name)
         self._models = {getattr(self.scale, role) for role in models}
@@ -51,16 +62,21 @@ class Lesson:
     @property
     def origin(self) -> str:
         """For a plot's caption: where the rows that `settle` returns come from."""
-        return "Recorded" if self.is_quick and self.is_standard else "Live"
+        return "Live" if self.is_live else "Recorded"
 
     @property
     def results(self) -> Path:
         return RESULTS if self.is_standard else RUNS / self.scale.name / "results"
 
     @property
+    def cache(self) -> Path:
+        """For finished work. A change of code or of models starts a new folder, so that nothing old passes for new."""
+        return cache_folder() / "lessons" / f"{code_digest()}-{joblib.hash(repr(self.scale))[:8]}"
+
+    @property
     def resume_in(self) -> Path | None:
-        """Where training saves its progress. A quick run always trains live."""
-        return None if self.is_quick else cache_folder() / "training"
+        """Where training saves its progress, beyond quick."""
+        return None if self.is_quick else self.cache / "training"
 
     def folder(self, name: str) -> Path:
         """For weights that the lesson trains. It is outside git."""
@@ -70,11 +86,10 @@ class Lesson:
         """Beyond quick, each table is made once, so that a lesson resumes arm by arm."""
         if self.is_quick:
             return make()
-        file = cache_folder() / f"{name}-{joblib.hash(repr(key))}.json"
+        file = self.cache / f"{name}-{joblib.hash(repr(key))}.json"
         if is_stale or not file.exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            make().to_json(file.with_suffix(".part"), orient="table", index=False)
-            file.with_suffix(".part").replace(file)
+            with replacing(file) as unfinished:
+                make().to_json(unfinished, orient="table", index=False)
         return pd.read_json(file, orient="table")
 
     def settle(
@@ -84,7 +99,7 @@ class Lesson:
 
         Give `models` if the rows do not come from the lesson's own.
         """
-        if self.origin == "Live":
+        if self.is_live:
             models = models or [*sorted(self._models), self.arms.encoder.name]
             record(name, rows, command=self._command, models=models, data=data, folder=self.results)
         elif tolerances:

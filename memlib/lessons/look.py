@@ -36,7 +36,7 @@ METHOD_COLOURS = {
     "untrained": PALE, "warm_up": ORANGE, "more_supervised": PINK, "answer_only": RED, "stage_wise": BLUE,
     "salimory": GREEN, "perfect": INK, "only_filter": BLUE, "free_noise": RED,
     "plain_wordings": GREY, "no_fact": GREY, "no_preference": GREY, "no_working": GREY,
-    "hybrid": RED, "hybrid_reranked": WINE, "preflstm": PINK, "memorybank_exchanges": GREY,
+    "hybrid": RED, "hybrid_reranked": WINE, "preflstm": PINK, "memorybank_exchanges": BLUE,
     "meaning": BLUE, "+ keywords": SKY, "+ neighbours": GREEN, "+ speaker": ORANGE, "+ dates": RED, "+ salience": PINK,
     "as_said": GREY, "with_dates": RED,
     "en_random": GREY, "en_as_published": SKY, "en": BLUE, "zh_random": GREY, "zh_as_published": SKY, "zh": BLUE,
@@ -62,6 +62,10 @@ def canvas(title: str, source: str = "", columns: int = 1, size: tuple[float, fl
     if source:
         figure.supxlabel(source, x=0.99, ha="right", size=8.5, color=GREY, parse_math=False)
     return figure, figure.subplots(1, columns, squeeze=False, **grid)[0]
+
+
+def legend_beside(axes: Any) -> None:
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def wrapped(text: str, width: int, lines: int = 1) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from memlib.lessons.look import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, canvas, colour_of
+from memlib.lessons.look import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, canvas, colour_of, legend_beside
 from memlib.metrics import STAGES, Interval, balanced_interval, interval
 
 LABELS = {
@@ -110,18 +110,19 @@ def trend(
 ) -> Figure:
     """A line for each method, over a column that doubles, such as the number of preferences. `by` makes panels."""
     kinds = _groups(rows, by) if by else {"": rows}
-    figure, panels = canvas(title, f"{source} · bands: 95% intervals over {over}", len(kinds), sharey=True)
+    figure, panels = canvas(title, f"{source} · lines: 95% intervals over {over}", len(kinds), sharey=True)
     for axes, (kind, of_kind) in zip(panels, kinds.items(), strict=True):
-        for method, group in _groups(of_kind).items():
+        for number, (method, group) in enumerate(methods := _groups(of_kind).items()):
             scores = {value: interval(own, metric) for value, own in group.groupby(column)}
             means, lows, highs = zip(*map(astuple, scores.values()), strict=True)
-            axes.plot(list(scores), means, "o-", color=colour_of(method), label=method)
-            axes.fill_between(list(scores), lows, highs, color=colour_of(method), alpha=0.15, lw=0)
+            x = np.array(list(scores)) * 1.04 ** (number - (len(methods) - 1) / 2)  # apart, so that none hides another
+            axes.plot(x, means, "o-", color=colour_of(method), label=method)
+            axes.vlines(x, lows, highs, color=colour_of(method), lw=1, alpha=0.7)
         axes.set_xscale("log", base=2)
         axes.set_xticks(ticks := sorted(rows[column].unique()), map(str, ticks))
         axes.set(title=kind, xlabel=label)
     panels[0].set(ylabel=LABELS.get(metric, metric), ylim=(0, 1.03))
-    panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(panels[-1])
     return figure
 
 
@@ -133,15 +134,17 @@ def against_cost(rows: pd.DataFrame, metric: str, costs: pd.DataFrame, title: st
         for number, (method, group) in enumerate(_groups(rows).items()):
             score, colour = interval(group, metric), colour_of(method)
             axes.vlines(cost[method], score.low, score.high, color=colour, lw=1)
-            axes.plot(cost[method], score.mean, "osD^v"[number % 5], color=colour, ms=7, label=method)
-        axes.set(xscale="log", xlabel=LABELS.get(str(name), name))
+            axes.plot(
+                cost[method], score.mean, "osD^v"[number % 5], color=colour, ms=7, mfc="none", mew=2, label=method
+            )
+        axes.set(xscale="log", xlabel=f"{LABELS.get(str(name), name)}\n(log scale)")
         axes.xaxis.set(
             major_formatter="{x:g}",
             minor_formatter=NullFormatter(),
             major_locator=LogLocator(subs=(1, 3) if cost.max() < 100 * cost.min() else (1,)),
         )
     panels[0].set(ylabel=LABELS.get(metric, metric), ylim=(0, None))
-    panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(panels[-1])
     return figure
 
 
@@ -163,7 +166,7 @@ def failures(
     axes.set_yticks(range(len(methods)), methods, parse_math=False)
     axes.set(xlabel="Share of all questions", xlim=(0, reach))
     axes.invert_yaxis()
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(axes)
     return figure
 
 
@@ -177,7 +180,7 @@ def learning_curve(curve: pd.DataFrame, title: str, source: str, unit: str = "na
         if len(checked):
             axes.plot(checked["step"], checked["held_out_loss"], "o-", color=BLUE, ms=4, label=labels[1])
     axes.set(xlabel="Step", ylabel=f"Loss ({unit})", ylim=(0, None))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(axes)
     return figure
 
 
@@ -188,5 +191,5 @@ def loss_curves(curves: pd.DataFrame, title: str, source: str, window: int = 25)
         smooth = run["loss"].rolling(window, min_periods=1).mean()
         axes.plot(run["step"], smooth, color=colour_of(method), label=method if seed == 0 else None)
     axes.set(xlabel="Step", ylabel="Loss (nats)", ylim=(0, None))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(axes)
     return figure

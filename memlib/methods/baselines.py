@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from memlib.memory import Entry, Recall, Turn, instant
-from memlib.methods.stored import StoredMemory, first
+from memlib.methods.stored import StoredMemory
 from memlib.models.encoder import Encoder
 from memlib.models.scales import ENCODERS
+from memlib.sequences import first
 from memlib.store import Store, StorePath
 
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from memlib.memory import Turn
 from memlib.models.language import LanguageModel
 from memlib.models.replies import Prompt
 
@@ -23,6 +24,15 @@ class Task:
     kind: str
     lines: tuple[str, ...]
     name: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    """The task that writes the entry with this id, and the turns that it comes from."""
+
+    id: str
+    task: Task
+    sources: Sequence[Turn]
 
 
 def whole_sentences(text: str) -> str:

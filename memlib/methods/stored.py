@@ -2,28 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, datetime
-from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
-from memlib.errors import MemlibError
 from memlib.memory import Entry, Recall, Turn, instant
+from memlib.methods.condensing import Job, Task
 from memlib.models.encoder import Encoder
 from memlib.search import VectorIndex
+from memlib.sequences import chunks, first
 from memlib.store import Store, StorePath
 
-Item = TypeVar("Item")
-
-
-def first(entries: Iterable[Item], k: int) -> list[Item]:
-    if k < 0:
-        raise MemlibError(f"k must be zero or more, not {k}.")
-    return list(islice(entries, k))
+TASKS_A_SAVE = 96
 
 
 class StoreView(ABC):
@@ -60,18 +53,9 @@ class StoreView(ABC):
             with self._writing():
                 pass
 
-    def _check_encoder(self, text: str, stored: np.ndarray) -> None:
-        """Entries are kept by the encoder's name, but the model behind a name can be replaced."""
-        [vector] = self.encoder.encode([text])
-        if vector.shape != stored.shape or vector @ stored < 0.98:
-            raise MemlibError(
-                f"This store's vectors were made by another model than the one now called {self.encoder.name}. "
-                "Put the old one back, or give the new one another name, and the turns will be embedded again."
-            )
-
     @abstractmethod
     def _load(self) -> None:
-        """Build the picture afresh, and write any entries that the turns still lack."""
+        """Build the picture afresh from the store, inside a transaction."""
 
 
 class StoredMemory(StoreView):
@@ -117,7 +101,7 @@ class StoredMemory(StoreView):
         self._index = VectorIndex(self.encoder.width)
         entries, vectors = self._store.entries(self._scope)
         if entries:
-            self._check_encoder(entries[0].text, vectors[0])
+            self.encoder.require_same(entries[0].text, vectors[0])
         self._hold(entries, vectors)
         self._index_days(self._days)
 
@@ -145,16 +129,24 @@ class StoredMemory(StoreView):
         ids = [whole.id] + [f"{self.kind}#{number}:{turns[0].id}" for number in range(1, len(pieces))]
         return [replace(whole, id=id, text=text) for id, text in zip(ids, pieces, strict=True)]
 
-    def _covers(self, id: str, turns: Iterable[Turn]) -> bool:
-        """Whether this entry exists, and was written from all of these turns."""
-        return id in self._entries and {turn.id for turn in turns} <= set(self._entries[id].sources)
+    def _condense(self, write: Callable[[Sequence[Task]], list[str]], jobs: Sequence[Job]) -> int:
+        """Write the entries that are missing, or lack some of their sources. Returns how many the model failed at."""
+        due, failures = [job for job in jobs if not self._covers(job.id, job.sources)], 0
+        for batch in chunks(due, TASKS_A_SAVE):
+            texts = write([job.task for job in batch])
+            failures += texts.count("")
+            with self._writing():
+                written = [
+                    replace(Entry.from_turns(job.sources, job.task.kind, text), id=job.id)
+                    for job, text in zip(batch, texts, strict=True)
+                    # Another process may have erased a source while the model was writing.
+                    if text and self._store.holds(turn.id for turn in job.sources)
+                ]
+                self._replace([self._entries[entry.id] for entry in written if entry.id in self._entries], written)
+        return failures
 
-    def _rewrite(self, written: Sequence[Entry]) -> None:
-        """Store what a model wrote, in place of any entries with the same ids."""
-        with self._writing():
-            # Another process may have erased a source while the model was writing.
-            written = [entry for entry in written if self._store.holds(entry.sources)]
-            self._replace([self._entries[entry.id] for entry in written if entry.id in self._entries], written)
+    def _covers(self, id: str, turns: Iterable[Turn]) -> bool:
+        return id in self._entries and {turn.id for turn in turns} <= set(self._entries[id].sources)
 
     def _replace(self, dropped: Sequence[Entry], added: Sequence[Entry]) -> None:
         vectors = self.encoder.encode([entry.text for entry in added])

@@ -24,6 +24,7 @@ from memlib.models.replies import Prompt
 from memlib.models.training import Schedule, train
 from memlib.paths import cache_folder
 from memlib.progress import progress
+from memlib.sequences import chunks
 
 IGNORED = -100
 BATCH_SIZE = 4
@@ -70,7 +71,7 @@ def batches_of(model: LanguageModel, examples: Sequence[Example]) -> list[list[T
         groups[one.prompt.text].append((model.prompt_ids(one.prompt), (model.text_ids(one.reply) + end)[:REPLY_TOKENS]))
     by_length = sorted(groups.values(), key=lambda group: max(len(prompt + reply) for prompt, reply in group))
     rows = [row for group in by_length for row in group]
-    return [rows[start : start + BATCH_SIZE] for start in range(0, len(rows), BATCH_SIZE)]
+    return chunks(rows, BATCH_SIZE)
 
 
 def with_lora(name: str, rank: int = 16, seed: int = 0) -> Any:
@@ -110,11 +111,11 @@ def sharing_frozen_weights(module: torch.nn.Module) -> Any:
 
 
 def save_adapter(network: Any, folder: Path) -> None:
-    """File by file, each whole or not at all: several processes may save the same adapter."""
+    """File by file, each whole or not at all: several processes may save the same adapter. The config is last."""
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder) as unfinished:
         network.save_pretrained(unfinished, save_embedding_layers=False)
-        for file in Path(unfinished).glob("adapter_*"):
+        for file in sorted(Path(unfinished).glob("adapter_*"), reverse=True):
             file.replace(folder / file.name)
 
 

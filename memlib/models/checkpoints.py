@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from memlib.errors import MemlibError
+from memlib.paths import replacing
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 
@@ -19,10 +19,9 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 def save_weights(module: torch.nn.Module, path: Path) -> Path:
     """The module keeps its constructor's arguments in `settings`. Frozen weights are left out."""
     trained = {name: weight.detach().cpu().half() for name, weight in module.named_parameters() if weight.requires_grad}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_suffix(f".{os.getpid()}.part")  # several processes may save the same weights
-    unfinished.write_bytes(save(trained, {"module": json.dumps([type(module).__name__, module.settings])}))
-    return unfinished.replace(path)
+    with replacing(path) as file:
+        file.write_bytes(save(trained, {"module": json.dumps([type(module).__name__, module.settings])}))
+    return path
 
 
 def load_weights(path: str | Path, *kinds: type[Module]) -> Module:
@@ -42,7 +41,7 @@ def load_weights(path: str | Path, *kinds: type[Module]) -> Module:
 
 
 def fingerprint(source: str | Path) -> str:
-    """Changes with the weights in a file, or with a hub name or a folder and its weights."""
+    """A hash of a file, or of a folder's name and its safetensors files. Of a hub model, only the name counts."""
     if Path(source).is_file():
         return _digest(Path(source), Path(source).stat().st_mtime_ns)[:16]
     digests = [_digest(file, file.stat().st_mtime_ns) for file in sorted(Path(source).glob("*.safetensors"))]

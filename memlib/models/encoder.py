@@ -10,6 +10,7 @@ from sentence_transformers import SentenceTransformer
 from memlib.errors import MemlibError
 from memlib.models.loading import best_device, best_dtype, fetching
 from memlib.models.scales import ENCODERS
+from memlib.sequences import windows
 
 PIECE_TOKENS = 110
 PIECE_OVERLAP = 20
@@ -57,6 +58,15 @@ class Encoder:
             )
         return self.encode([query])[0]
 
+    def require_same(self, text: str, stored: np.ndarray) -> None:
+        """A store keeps vectors by the encoder's name, but the model behind a name can be replaced."""
+        [vector] = self.encode([text])
+        if vector.shape != stored.shape or vector @ stored < 0.98:
+            raise MemlibError(
+                f"This store's vectors were made by another model than the one now called {self.name}. "
+                "Put the old one back, or give the new one another name, and the turns will be embedded again."
+            )
+
     @cached_property
     def _is_multilingual(self) -> bool:
         tokenizer = self._network.tokenizer
@@ -70,6 +80,5 @@ class Encoder:
         spans = self._network.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
         if len(spans) <= limit:
             return [text]
-        firsts = range(0, len(spans) - PIECE_OVERLAP, PIECE_TOKENS - PIECE_OVERLAP)
-        cuts = [(spans[first][0], spans[min(first + PIECE_TOKENS, len(spans)) - 1][1]) for first in firsts]
+        cuts = windows(spans, PIECE_TOKENS, PIECE_OVERLAP)
         return ["… " * (start > 0) + text[start:end] + " …" * (end < spans[-1][1]) for start, end in cuts]

@@ -18,6 +18,7 @@ from memlib.models.language import LanguageModel
 from memlib.models.loading import fetching
 from memlib.models.processes import heaviness
 from memlib.models.training import Schedule, train
+from memlib.sequences import chunks
 
 RANK = 8
 PASS_TOKENS = 400  # of branches in one pass: the mask's cost grows with the square
@@ -107,7 +108,7 @@ def tune_on_text(model: LanguageModel, examples: Sequence[Example], folder: Path
     """Teach an adapter to write the examples' replies, save it in peft's format, and return the learning curve."""
     block, head = LastBlock(model).with_lora(schedule.seed), model.network.get_output_embeddings()
     texts = text_states(model, examples)
-    batches = [texts[start : start + TEXTS_A_BATCH] for start in range(0, len(texts), TEXTS_A_BATCH)]
+    batches = chunks(texts, TEXTS_A_BATCH)
     curve = train(block, batches, lambda tuned, batch: next_token_loss(tuned, batch, head), schedule)
     save_adapter(block, folder)
     return curve

@@ -17,6 +17,7 @@ from memlib.models.language import LanguageModel
 from memlib.models.loading import require_weights
 from memlib.models.replies import Prompt, Reply
 from memlib.models.scales import SMALL_MODEL
+from memlib.sequences import chunks
 
 KEY = "OPENAI_API_KEY"
 REQUESTS_AT_ONCE = 4
@@ -64,7 +65,7 @@ class ServedModel(LanguageModel):
 
     def _batches(self, prompts: dict[str, Prompt]) -> list[list[str]]:
         requests = list(prompts)
-        return [requests[start : start + REQUESTS_AT_ONCE] for start in range(0, len(requests), REQUESTS_AT_ONCE)]
+        return chunks(requests, REQUESTS_AT_ONCE)
 
     def _generate_batch(self, prompts: Sequence[Prompt], max_tokens: int, decoding: dict[str, Any]) -> list[Reply]:
         started = time.perf_counter()

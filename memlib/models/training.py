@@ -20,6 +20,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from memlib.errors import MemlibError
 from memlib.models.loading import best_device, best_dtype
 from memlib.models.processes import Share, add_up
+from memlib.paths import replacing
 from memlib.progress import progress
 
 Example = TypeVar("Example")
@@ -117,10 +118,8 @@ def train(
         checked = (step + 1) % schedule.check_every == 0 or step + 1 == schedule.steps
         curve.append((step + 1, value, held_out_loss() if checked else math.nan))
         if checked and saved and accelerator.is_main_process:
-            saved.parent.mkdir(parents=True, exist_ok=True)
-            unfinished = saved.with_suffix(".part")
-            torch.save({"weights": weights, "optimizer": optimizer.state_dict(), "curve": curve}, unfinished)
-            unfinished.replace(saved)
+            with replacing(saved) as file:
+                torch.save({"weights": weights, "optimizer": optimizer.state_dict(), "curve": curve}, file)
 
     accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
     return pd.DataFrame(curve, columns=["step", "loss", "held_out_loss"])

@@ -9,10 +9,10 @@ from memlib import MemoryBank, SaliMory
 from memlib.datasets.chats import export_lines
 from memlib.datasets.simulated import START, simulate
 from memlib.lessons.browsers import RecallProbe, UserBrowser
-from memlib.lessons.forum_widgets import DriftWidget
+from memlib.lessons.memorybank.time_travel import TimeTravel
+from memlib.lessons.prime.forum_widgets import DriftWidget
 from memlib.lessons.runner import find_lessons
-from memlib.lessons.salimory_widget import StoresWidget
-from memlib.lessons.time_travel import TimeTravel
+from memlib.lessons.salimory.stores_widget import StoresWidget
 from memlib.methods.memorybank.replay import replay
 from memlib.models.encoder import Encoder
 from memlib.store import Store

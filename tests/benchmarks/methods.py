@@ -21,10 +21,10 @@ from memlib import PrefLSTM, Prime, SaliMory, Turn
 from memlib.datasets.engagements.forum import simulate_forum
 from memlib.datasets.preferences.utterances import varied_turns
 from memlib.datasets.simulated import START, simulate
-from memlib.lessons.filter_widget import draw_verdict
-from memlib.lessons.forum_widgets import RankingWidget
 from memlib.lessons.look import png
-from memlib.lessons.prime_study import Study
+from memlib.lessons.preflstm.filter_widget import draw_verdict
+from memlib.lessons.prime.forum_widgets import RankingWidget
+from memlib.lessons.prime.study import Study
 from memlib.methods.baselines import Dense
 from memlib.methods.preflstm.filter import SHIPPED_FILTER, Classifier, tokenize
 from memlib.methods.prime import Knowledge, Ranker

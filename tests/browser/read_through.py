@@ -6,6 +6,7 @@ It leaves a picture of each widget, before and after, in runs/screenshots.
 import time
 
 import pytest
+from fakes import notebook_of
 from playwright.sync_api import expect
 
 from memlib.paths import NOTEBOOKS, RUNS
@@ -14,10 +15,10 @@ FAULTS = (
     "[data-mime-type='application/vnd.jupyter.stderr'], .jp-RenderedError, .jp-LogConsoleStatusItem.jp-mod-selected"
 )
 USES = {
-    ".widget-text input[type=text]": lambda box: box.fill("I have gone off coffee. What do I drink now?"),
+    ".widget-text input[type=text]": lambda box: box.fill("I have gone off coffee. What do I drink now?") or box.blur(),
     ".widget-textarea textarea": lambda box: box.fill(box.input_value() + "\nI have gone off coffee."),
     ".noUi-handle": lambda handle: handle.press("ArrowRight") or handle.press("ArrowRight"),
-    ".widget-checkbox input": lambda box: box.click(),
+    ".widget-checkbox input": lambda box: box.click() or settle(box.page) or box.click(),
     ".widget-dropdown select, .widget-select select": lambda menu: menu.select_option(index=last_option(menu)),
     ".widget-radio-box input, .widget-toggle-buttons button": lambda choice: choice.click(),
     ".jupyter-widget-Collapse-header, .widget-html summary": lambda fold: fold.click(),
@@ -55,3 +56,10 @@ def test_lesson(run_in_lab, lesson):
                     settle(page)
         widget.screenshot(path=RUNS / "screenshots" / f"{name}_used.png")
     assert page.locator(FAULTS).all_inner_texts() == []
+
+
+def test_a_failing_control_is_noticed(run_in_lab, tmp_path):
+    code = "import ipywidgets\nbutton = ipywidgets.Button()\nbutton.on_click(lambda _: 1 / 0)\nbutton"
+    page = run_in_lab(notebook_of(code, tmp_path))
+    page.locator("button.widget-button").click()
+    expect(page.locator(FAULTS)).to_have_count(1, timeout=15_000)

@@ -1,4 +1,4 @@
-import nbformat
+from fakes import notebook_of
 from playwright.sync_api import expect
 
 from memlib.paths import NOTEBOOKS
@@ -6,7 +6,7 @@ from memlib.paths import NOTEBOOKS
 TIME_TRAVEL = """
 from memlib import MemoryBank, Turn
 from memlib.datasets.simulated import START
-from memlib.lessons.time_travel import TimeTravel
+from memlib.lessons.memorybank.time_travel import TimeTravel
 
 bank = MemoryBank()
 bank.observe([Turn("1", "Jun", "I keep bees.", START)])
@@ -20,8 +20,8 @@ from datetime import date
 from memlib import PrefLSTM
 from memlib.evaluation.following import CHOICE
 from memlib.lessons.chat import Chat
-from memlib.lessons.filter_widget import FilterWidget
-from memlib.lessons.gates import GateWidget, SlotsWidget
+from memlib.lessons.preflstm.filter_widget import FilterWidget
+from memlib.lessons.preflstm.gates import GateWidget, SlotsWidget
 from memlib.methods.preflstm import ADVICE, GatedVector
 from memlib.models.reader import Reader
 
@@ -34,14 +34,14 @@ STORES = """
 from datetime import datetime
 
 from memlib import SaliMory, Turn
-from memlib.lessons.salimory_widget import StoresWidget
+from memlib.lessons.salimory.stores_widget import StoresWidget
 
 said = {1: "I live in Porto.", 5: "I moved to Graz."}
 StoresWidget(SaliMory(), [Turn(text, "Ana", text, datetime(2024, month, 2)) for month, text in said.items()])
 """
 FORUM = """
 from memlib.datasets.engagements.forum import simulate_forum
-from memlib.lessons.forum_widgets import DriftWidget, RankingWidget
+from memlib.lessons.prime.forum_widgets import DriftWidget, RankingWidget
 from memlib.methods.prime import Knowledge, Ranker
 from memlib.methods.prime.episodic import episodes_of
 
@@ -55,11 +55,11 @@ from pathlib import Path
 
 from memlib import Hybrid, Turn
 from memlib.datasets.records import Conversation, Question
-from memlib.lessons.arena import Arena, ArenaWidget
-from memlib.lessons.contest import Contest
+from memlib.lessons.together.arena import Arena, ArenaWidget
+from memlib.lessons.together.contest import Contest
 from memlib.lessons.lesson import Lesson
-from memlib.lessons.own_widget import OwnChats
-from memlib.lessons.signal_widget import SignalWidget
+from memlib.lessons.together.own_widget import OwnChats
+from memlib.lessons.together.signal_widget import SignalWidget
 
 now, memory = datetime(2024, 5, 2), Hybrid()
 turns = (Turn("t", "Ana", "My cat is called Pepper.", now),)
@@ -74,9 +74,9 @@ import pandas as pd
 
 from memlib.datasets.simulated import simulate
 from memlib.lessons.browsers import RecallProbe, UserBrowser
-from memlib.lessons.credit_widget import CreditWidget
-from memlib.lessons.fault_widget import FaultWidget
-from memlib.lessons.rating_widget import COLUMNS, RatingWidget
+from memlib.lessons.salimory.credit_widget import CreditWidget
+from memlib.lessons.salimory.fault_widget import FaultWidget
+from memlib.lessons.memorybank.rating_widget import COLUMNS, RatingWidget
 from memlib.methods.baselines import Dense
 from memlib.methods.salimory.episodes import episode_for, scripted_rollout
 from memlib.models.language import LanguageModel
@@ -95,14 +95,6 @@ shown = {
 }
 display(*(widget.add_class(name) for name, widget in shown.items()))
 """
-
-
-def notebook_of(code, folder):
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(
-        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel), folder / "a.ipynb"
-    )
-    return folder / "a.ipynb"
 
 
 def test_chat_in_the_first_lesson(run_in_lab):
@@ -162,7 +154,7 @@ def test_the_preference_widgets(run_in_lab, tmp_path):
     for message, slots in {"I love jazz.": "likes jazz", "Actually, I hate jazz now.": "dislikes jazz"}.items():
         box.fill(message)
         page.get_by_role("button", name="Send").click()
-        expect(page.locator(".memlib-slots")).to_have_text(f"Open slots: {slots}")
+        expect(page.locator(".memlib-status").last).to_have_text(f"Open slots: {slots}")
     box.fill("Jazz or techno?")
     page.get_by_role("button", name="Send").click()
     expect(page.locator(".memlib-transcript")).to_contain_text("I suggest techno")
@@ -209,7 +201,7 @@ def test_the_stores_widget(run_in_lab, tmp_path):
 def test_the_signals_the_arena_and_an_upload(run_in_lab, tmp_path):
     page = run_in_lab(notebook_of(TOGETHER, tmp_path))
     expect(page.locator(".memlib-own")).to_contain_text("Nothing is imported yet.")
-    signals = page.locator(".memlib-signals")
+    signals = page.locator(".widget-image").first
     before = signals.get_attribute("src")
     page.get_by_label("keywords", exact=True).uncheck()
     expect(signals).not_to_have_attribute("src", before)

@@ -6,8 +6,9 @@ import pytest
 
 from memlib import MemlibError
 from memlib.datasets.engagements.forum import simulate_forum
-from memlib.evaluation.ranking import findings, lenders, rank_people, ranking_scores
+from memlib.evaluation.ranking import lenders, rank_people, ranking_scores
 from memlib.methods.prime import baselines
+from memlib.metrics import findings
 
 
 def test_a_ranking_worked_by_hand():

@@ -5,10 +5,10 @@ from fakes import day, said
 
 from memlib import Hybrid
 from memlib.datasets.records import Conversation, Question
-from memlib.lessons.arena import Arena, ArenaWidget
-from memlib.lessons.contest import Contest
 from memlib.lessons.lesson import Lesson
-from memlib.lessons.signal_widget import SignalWidget, draw_signals
+from memlib.lessons.together.arena import Arena, ArenaWidget
+from memlib.lessons.together.contest import Contest
+from memlib.lessons.together.signal_widget import SignalWidget, draw_signals
 
 TURNS = (said("cat", "My cat is called <Pepper>."), *(said(f"t{n}", "Nice weather.", 2 + n) for n in range(12)))
 ASKED = Question("q", "What is my cat called?", day(20), "fact", "Pepper", ("cat",), rivals=("Salt",))

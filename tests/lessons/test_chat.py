@@ -1,15 +1,16 @@
 from dataclasses import replace
 
 import pytest
-from fakes import day, said
+from fakes import ScriptedModel, day, said
 
 from memlib import MemoryBank
-from memlib.lessons.chat import Chat, draw_exchange
-from memlib.lessons.chat_widget import ChatWidget
+from memlib.lessons.chat import Chat
+from memlib.lessons.chat_widget import ChatWidget, draw_exchange
 from memlib.lessons.look import png
 from memlib.methods.baselines import Dense
 from memlib.models.language import LanguageModel
 from memlib.models.reader import CHAT, Reader
+from memlib.store import Store
 
 AWKWARD = "<script>alert(1)</script> $x_{$ {name} <|im_end|>"
 
@@ -48,6 +49,40 @@ def test_an_exchange_can_be_erased(chat):
     assert len(chat.memory.entries(now=day(9))) == 2
     chat.memory.forget(exchange.stored)
     assert chat.memory.entries(now=day(9)) == []
+
+
+class Saying(Reader):
+    words = ""
+
+    def stream(self, reading):
+        return iter([self.words])
+
+
+def test_forgetting_a_turn_erases_the_replies_that_repeat_it(reader, tmp_path):
+    reader, path = Saying(reader.model, CHAT), tmp_path / "chats.db"
+    chat, other = Chat(Dense(path), reader, k=9), Store(path, "other")
+    other.add_turns([said("1", "Tax forms are due.")])
+    talk = {
+        "My locker word is quince.": "Quinces, noted.",
+        "Say it again?": "Quince, at the gym.",
+        "Where?": "The gym.",
+    }
+    exchanges = []
+    for message, reader.words in (talk | {"I play the oboe.": "A fine instrument."}).items():  # noqa: B020
+        exchanges.append(chat.say(message, day(1).date()))
+    chat.memory.forget(exchanges[0].stored[:1])
+    left = ["Say it again?", "Where?", "I play the oboe.", "A fine instrument."]
+    assert [entry.text.partition(": ")[2] for entry in chat.memory.entries(now=day(9))] == left
+    assert b"quince" not in path.read_bytes().lower() and len(other.turns()) == 1
+
+
+def test_a_reply_that_repeats_the_portrait_is_erased_with_its_source(reader, tiny_causal):
+    reader, bank = Saying(reader.model, CHAT), MemoryBank(model=ScriptedModel(tiny_causal))
+    bank.observe([said("1", "My locker word is quince.")])
+    reader.words = "Quince!"
+    Chat(bank, reader, k=0).say("Hello", day(5).date())
+    bank.forget(["1"])
+    assert [entry.text for entry in bank.entries(now=day(9))] == ["user: Hello"]
 
 
 def test_what_was_shown_is_reinforced(reader):

@@ -5,9 +5,9 @@ import pytest
 
 from memlib import MemoryBank
 from memlib.datasets.simulated import START, simulate
-from memlib.lessons.decay import DAY, curve_of, draw_decay_map, history_of, trace_on
-from memlib.lessons.human_data import FORMULAS, fit, load_savings
-from memlib.lessons.time_travel import TimeTravel, end_of
+from memlib.lessons.memorybank.decay import DAY, curve_of, draw_decay_map, history_of, trace_on
+from memlib.lessons.memorybank.human_data import FORMULAS, fit, load_savings
+from memlib.lessons.memorybank.time_travel import TimeTravel, end_of
 from memlib.methods.memorybank import Forgetting
 from memlib.methods.memorybank.replay import replay
 

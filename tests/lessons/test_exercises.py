@@ -2,10 +2,12 @@ import math
 import re
 
 import nbformat
+import numpy as np
 import pytest
 
 from memlib import MemlibError
-from memlib.lessons.exercises import EXERCISES, verdict
+from memlib.lessons.exercise_cases import EXERCISES
+from memlib.lessons.exercises import verdict
 from memlib.paths import NOTEBOOKS
 
 TYPICAL_ERRORS = {
@@ -68,6 +70,20 @@ def test_the_answer_folded_in_the_lesson_is_accepted(name):
 def test_a_typical_error_is_explained(name):
     said = verdict(named(name, TYPICAL_ERRORS[name]))
     assert said.startswith("✗") and any(said.endswith(case.hint) for case in EXERCISES[name][1:])
+
+
+@pytest.mark.parametrize("container", [tuple, iter, np.array])
+def test_any_container_will_do(container):
+    def split_by_group(groups, held):
+        return tuple(
+            container([at for at, one in enumerate(groups) if (one in held) == side]) for side in (False, True)
+        )
+
+    assert verdict(split_by_group) == "✓ Correct."
+
+
+def test_a_tensors_method_on_a_float_is_explained():
+    assert "plain Python" in verdict(named("clipped_gain", lambda ratio, advantage: ratio.clamp(0.8, 1.2)))
 
 
 def test_an_unsolved_exercise_raises_nothing():

@@ -32,3 +32,16 @@ def test_a_quick_run_fails_on_stale_records_and_leaves_them(shipped):
 def test_other_models_never_touch_the_shipped_records(shipped, settings):
     assert Lesson("02", **settings).settle("toy", ROWS.assign(correct=1.0), "toy data")["correct"].tolist() == [1, 1]
     assert recorded("toy", shipped)["correct"].tolist() == [1, 0]
+
+
+def test_a_kept_table_is_made_again_for_other_models_or_code(monkeypatch, tmp_path):
+    monkeypatch.setenv("MEMLIB_CACHE", str(tmp_path))
+    made = []
+
+    def keep(scale, **models):
+        Lesson("02", scale, **models).kept("toy", lambda: made.append(1) or ROWS, "key")
+        return len(made)
+
+    assert [keep("full"), keep("full"), keep("gpu"), keep("full", reader_model="mine")] == [1, 1, 2, 3]
+    monkeypatch.setattr("memlib.lessons.lesson.code_digest", lambda: "edited")
+    assert keep("full") == 4

@@ -1,6 +1,6 @@
 import pytest
 
-from memlib.lessons.own_widget import OwnChats
+from memlib.lessons.together.own_widget import OwnChats
 from memlib.store import Store
 
 CSV = "speaker,text,time\nAna,I absolutely love jazz.,03/04/2024\nassistant,Noted.,03/04/2024\n"

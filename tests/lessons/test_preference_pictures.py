@@ -6,9 +6,9 @@ from fakes import day, said, shipped_filter
 from memlib import MemlibError, PrefLSTM
 from memlib.evaluation.following import CHOICE
 from memlib.lessons.chat import Chat
-from memlib.lessons.filter_widget import FilterWidget, word_effects
-from memlib.lessons.gates import SlotsWidget, draw_gates, slot_table
 from memlib.lessons.look import png
+from memlib.lessons.preflstm.filter_widget import FilterWidget, word_effects
+from memlib.lessons.preflstm.gates import SlotsWidget, draw_gates, slot_table
 from memlib.methods.preflstm import ADVICE, GatedVector
 from memlib.models.encoder import Encoder
 from memlib.models.reader import Reader

@@ -3,11 +3,11 @@ from fakes import ScriptedPolicy, said
 
 from memlib import SaliMory
 from memlib.datasets.simulated import simulate
-from memlib.lessons.credit_widget import CreditWidget, draw_credit
-from memlib.lessons.fault_widget import FaultWidget, trace
 from memlib.lessons.look import png
-from memlib.lessons.salimory_plots import reward_curves, reward_matrix
-from memlib.lessons.salimory_widget import StoresWidget, draw_stores
+from memlib.lessons.salimory.credit_widget import CreditWidget, draw_credit
+from memlib.lessons.salimory.fault_widget import FaultWidget, trace
+from memlib.lessons.salimory.plots import reward_curves, reward_matrix
+from memlib.lessons.salimory.stores_widget import StoresWidget, draw_stores
 from memlib.methods.salimory.episodes import episode_for, scripted_rollout
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel

@@ -6,7 +6,7 @@ from memlib import MemlibError
 from memlib.datasets.simulated import simulate
 from memlib.lessons.browsers import RecallProbe, UserBrowser
 from memlib.lessons.markup import text
-from memlib.lessons.rating_widget import RatingWidget
+from memlib.lessons.memorybank.rating_widget import RatingWidget
 from memlib.methods.baselines import Dense
 
 

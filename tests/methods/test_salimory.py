@@ -30,15 +30,17 @@ def test_the_shipped_policy_retires_the_old_home_and_keeps_the_new(shipped):
     memory = SaliMory(policy=shipped)
     memory.observe([said("a", "I live in Porto", 1), said("b", "I moved to Graz", 130)])
     assert held(memory) == {"I live in Porto": "retired", "I moved to Graz": "active"}
-    assert [entry.sources for entry in memory.recall("Which city do I live in?", now=NOW).entries] == [("b",)]
+    assert [entry.sources for entry in memory.recall("Where do I live?", now=NOW).entries] == [("b",)]
     assert "Porto" in memory.recall("Where do I live?", now=day(100)).context
 
 
-@pytest.mark.xfail(strict=True, reason="The shipped policy skips this note for this wording of the question.")
 def test_the_shipped_policy_knows_that_a_move_says_where_one_lives(shipped):
     memory = SaliMory(policy=shipped)
     memory.observe([said("b", "I moved to Graz.")])
     assert "Graz" in memory.recall("Where do I live?", now=NOW).context
+    assert not memory.recall("What is my dog called?", now=NOW).entries
+    memory.second_look = None
+    assert not memory.recall("Where do I live?", now=NOW).entries
 
 
 def test_a_change_of_tea_leaves_piano_and_tax_alone(shipped):

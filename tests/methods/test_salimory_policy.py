@@ -12,7 +12,7 @@ from memlib.methods.salimory.decoding import TokenGrammar
 from memlib.methods.salimory.grammar import STORE_OF, Decision, keep_ask, note_ask
 from memlib.methods.salimory.stores import Said
 from memlib.models.language import LanguageModel
-from memlib.models.split import Trunk
+from memlib.models.trunk import Trunk
 
 
 def heard(text):

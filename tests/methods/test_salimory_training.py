@@ -114,6 +114,7 @@ def test_training_is_repeatable_moves_only_the_adapter_and_uses_the_clip(tiny_ca
     def run(seed):
         policy = Policy(None, tiny_causal)
         curve = reinforce(policy, [[EPISODE]], Recipe(branches=2), Schedule(6, 1e-2, seed, repeats=2), ENCODER)
+        assert policy.name != Policy(None, tiny_causal).name
         return curve, policy.network.state_dict()
 
     start = {name: weight.clone() for name, weight in Policy(None, tiny_causal).network.state_dict().items()}

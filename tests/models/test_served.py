@@ -18,7 +18,7 @@ from memlib.methods.salimory import Policy
 from memlib.models.language import LanguageModel
 from memlib.models.replies import Prompt, Reply
 from memlib.models.scales import SMALL_MODEL
-from memlib.models.split import Trunk
+from memlib.models.trunk import Trunk
 from memlib.paths import cache_folder
 
 NOWHERE, SECRET = "http://127.0.0.1:9/v1#model", "sk-quince-123"

@@ -74,6 +74,8 @@ def row_messages(row: Mapping[str, Any], place: str, skipped: Skipped, session: 
         if day and time != day and (clock := CLOCK.fullmatch(str(time))):
             time = f"{day} {clock[1]}"
         role = ROLES.get(role) or ROLES.get("" if speaker == "Ai" else str(speaker).lower(), "")
+        if role == "assistant" and field(("user",)) and not field(SPEAKER[:-2]):
+            speaker = "assistant" if str(speaker).lower() not in ROLES else speaker  # `user` is whose chat it is
         session = session if own_session is None else str(own_session)
         yield Message(place, str(speaker), text, time, session, role, None if id is None else str(id))
 

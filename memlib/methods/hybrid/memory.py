@@ -14,10 +14,11 @@ from memlib.methods.hybrid.periods import with_dates
 from memlib.methods.hybrid.reranking import Reranker
 from memlib.methods.hybrid.signals import Shortlist, shortlist
 from memlib.methods.hybrid.weights import Weights, shipped, weigh
-from memlib.methods.stored import StoreView, first
+from memlib.methods.stored import StoreView
 from memlib.models.encoder import Encoder, is_latin
 from memlib.models.scales import ENCODERS
 from memlib.progress import progress
+from memlib.sequences import chunks, first
 from memlib.store import StorePath
 
 LEAST_FIT = 0.15  # keeps 99% of the development questions that have an answer
@@ -101,7 +102,7 @@ class Hybrid(StoreView):
         entries = [entry for entry, _ in held]
         vectors = [np.frombuffer(blob, "<f4") for _, blob in held]
         if entries:
-            self._check_encoder(words_of(entries[0], turns[entries[0].sources[0]]), vectors[0])
+            self.encoder.require_same(words_of(entries[0], turns[entries[0].sources[0]]), vectors[0])
         self.history.add(entries, [turns[entry.sources[0]] for entry in entries], vectors)
         done = {entry.sources[0] for entry in entries}
         self._waiting = {id: turn for id, turn in turns.items() if id not in done}
@@ -110,8 +111,8 @@ class Hybrid(StoreView):
         """Index the turns that have no entries. Each batch is saved, and the store is free while it is embedded."""
         super()._catch_up()
         while waiting := list(self._waiting.values()):
-            for start in progress(range(0, len(waiting), TURNS_A_BATCH), "Indexing"):
-                self._index([turn for turn in waiting[start : start + TURNS_A_BATCH] if turn.id in self._waiting])
+            for batch in progress(chunks(waiting, TURNS_A_BATCH), "Indexing"):
+                self._index([turn for turn in batch if turn.id in self._waiting])
 
     def _index(self, turns: Sequence[Turn]) -> None:
         pieces = [(turn, *piece) for turn in turns for piece in enumerate(self.encoder.pieces(one_line(turn.text)))]

@@ -9,23 +9,21 @@ import numpy as np
 
 from memlib.errors import MemlibError
 from memlib.memory import Entry, Recall, Turn, instant, one_line
-from memlib.methods.condensing import LEAST_BYTES_TO_DESCRIBE, Task
+from memlib.methods.condensing import LEAST_BYTES_TO_DESCRIBE, Job, Task
 from memlib.methods.memorybank.dates import named_days
 from memlib.methods.memorybank.forgetting import Forgetting, Trace
 from memlib.methods.memorybank.summaries import ModelWriter, QuotingWriter
-from memlib.methods.stored import StoredMemory, first
+from memlib.methods.stored import StoredMemory
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.scales import CHAT_MODEL, ENCODERS
+from memlib.sequences import first
 from memlib.store import StorePath
 
 HEADINGS = {
     "en": {"portrait": "Portrait: ", "global_summary": "Past events: ", "memories": "Memories:"},
     "zh": {"portrait": "用户画像：", "global_summary": "过往事件：", "memories": "相关记忆："},
 }
-TASKS_PER_SAVE = 96
-
-Job = tuple[str, Task, Sequence[Turn]]  # an entry's id, how to write it, and its sources
 
 
 def exchanges(day: Sequence[Turn]) -> list[list[Turn]]:
@@ -118,8 +116,8 @@ class MemoryBank(StoredMemory):
         """Write what is missing or out of date. `format_failures` counts what the model failed to write."""
         self._catch_up()
         self.format_failures = self.writer.lost_parts = 0
-        self._write(list(self._daily_jobs(now)))
-        self._write(list(self._overview_jobs()))
+        self.format_failures += self._condense(self.writer.write, list(self._daily_jobs(now)))
+        self.format_failures += self._condense(self.writer.write, list(self._overview_jobs()))
         self.format_failures += self.writer.lost_parts
 
     def _daily_jobs(self, now: datetime) -> Iterator[Job]:
@@ -129,9 +127,9 @@ class MemoryBank(StoredMemory):
             for name in dict.fromkeys(turn.speaker for turn in turns if turn.role == "user"):
                 own = [turn for turn in turns if turn.speaker == name and turn.role == "user"]
                 if sum(len(turn.text.encode()) for turn in own) >= LEAST_BYTES_TO_DESCRIBE:
-                    notes.append((f"daily_note:{day}:{name}", Task("daily_note", _lines(own), name), own))
+                    notes.append(Job(f"daily_note:{day}:{name}", Task("daily_note", _lines(own), name), own))
             if notes:
-                yield from [(f"daily_summary:{day}", Task("daily_summary", _lines(turns)), turns), *notes]
+                yield from [Job(f"daily_summary:{day}", Task("daily_summary", _lines(turns)), turns), *notes]
 
     def _overview_jobs(self) -> Iterator[Job]:
         turns = {turn.id: turn for day in self._days.values() for turn in day}
@@ -143,20 +141,7 @@ class MemoryBank(StoredMemory):
                 groups["portrait", turns[entry.sources[0]].speaker].append(entry)
         for (kind, name), parts in groups.items():
             task = Task(kind, tuple(part.text for part in parts), name)
-            yield f"{kind}:{name}", task, [turns[id] for part in parts for id in part.sources]
-
-    def _write(self, jobs: list[Job]) -> None:
-        due = [job for job in jobs if not self._covers(job[0], job[2])]
-        for start in range(0, len(due), TASKS_PER_SAVE):
-            batch = due[start : start + TASKS_PER_SAVE]
-            texts = self.writer.write([task for _, task, _ in batch])
-            written = [
-                replace(Entry.from_turns(sources, task.kind, text), id=id)
-                for (id, task, sources), text in zip(batch, texts, strict=True)
-                if text
-            ]
-            self.format_failures += len(batch) - len(written)
-            self._rewrite(written)
+            yield Job(f"{kind}:{name}", task, [turns[id] for part in parts for id in part.sources])
 
     def _load(self) -> None:
         self._overviews: dict[str, Entry] = {}

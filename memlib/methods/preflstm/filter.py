@@ -19,6 +19,7 @@ from memlib.models.checkpoints import fingerprint, load_weights
 from memlib.models.loading import best_device, best_dtype, fetching
 from memlib.paths import CHECKPOINTS
 from memlib.progress import progress
+from memlib.sequences import chunks, windows
 
 SHIPPED_FILTER = CHECKPOINTS / "preference_filter.safetensors"
 WINDOW_TOKENS, WINDOW_OVERLAP = 64, 16
@@ -89,14 +90,15 @@ class PreferenceFilter:
             raise MemlibError("The filter takes a list of texts: write [text].")
         pairs = list(zip([""] * len(texts) if before is None else before, texts, strict=True))
         known = {} if self._remembered is None else self._remembered
-        windows = {pair: self._windows(pair[1]) for pair in dict.fromkeys(pairs) if pair not in known}
-        waiting = [(earlier, part) for (earlier, _), parts in windows.items() for part in parts]
+        parts_of = {pair: self._windows(pair[1]) for pair in dict.fromkeys(pairs) if pair not in known}
+        waiting = [(earlier, part) for (earlier, _), parts in parts_of.items() for part in parts]
         waiting = sorted(dict.fromkeys(waiting), key=lambda window: sum(map(len, window)))
         verdicts: dict[tuple[str, str], Verdict] = {}
-        for start in progress(range(0, len(waiting), BATCH_WINDOWS), "Filtering"):
-            batch = waiting[start : start + BATCH_WINDOWS]
+        for batch in progress(chunks(waiting, BATCH_WINDOWS), "Filtering"):
             verdicts.update(zip(batch, self._read_batch(batch, paired=before is not None), strict=True))
-        known.update({pair: _strongest([verdicts[pair[0], part] for part in parts]) for pair, parts in windows.items()})
+        known.update(
+            {pair: _strongest([verdicts[pair[0], part] for part in parts]) for pair, parts in parts_of.items()}
+        )
         return [known[pair] for pair in pairs]
 
     def _windows(self, text: str) -> list[str]:
@@ -110,8 +112,7 @@ class PreferenceFilter:
         spans = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
         if len(spans) <= WINDOW_TOKENS:
             return [text]
-        firsts = range(0, len(spans) - WINDOW_OVERLAP, WINDOW_TOKENS - WINDOW_OVERLAP)
-        return [text[spans[first][0] : spans[min(first + WINDOW_TOKENS, len(spans)) - 1][1]] for first in firsts]
+        return [text[start:end] for start, end in windows(spans, WINDOW_TOKENS, WINDOW_OVERLAP)]
 
     def _read_batch(self, batch: list[tuple[str, str]], paired: bool) -> list[Verdict]:
         before, texts = map(list, zip(*batch, strict=True))

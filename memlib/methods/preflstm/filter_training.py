@@ -15,6 +15,7 @@ from memlib.models.adapters import IGNORED
 from memlib.models.checkpoints import save_weights
 from memlib.models.loading import best_device, best_dtype
 from memlib.models.training import Schedule, train
+from memlib.sequences import chunks
 
 BATCH_SIZE = 16
 
@@ -36,7 +37,7 @@ def train_head(
         return binary_cross_entropy_with_logits(head(torch.stack(means))[:, 0], means[0].new_tensor(labels))
 
     Random(seed).shuffle(rows)
-    batches = [rows[start : start + 4 * BATCH_SIZE] for start in range(0, len(rows), 4 * BATCH_SIZE)]
+    batches = chunks(rows, 4 * BATCH_SIZE)
     curve = train(classifier.head, batches, loss, Schedule(max(1, epochs * len(batches)), 2e-3, seed))
     save_weights(classifier, path)
     return curve
@@ -80,7 +81,7 @@ def _on_device(classifier: Classifier) -> Classifier:
 def _batches(turns: Sequence[Utterance], size: int) -> list[list[Utterance]]:
     """Turns of roughly like length, so that little is padded and a batch is still mixed."""
     ordered = sorted(turns, key=lambda one: len(one.text) // 12)
-    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+    return chunks(ordered, size)
 
 
 def _tags(batch: Sequence[Utterance], offsets: torch.Tensor) -> torch.Tensor:

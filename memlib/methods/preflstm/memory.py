@@ -17,13 +17,14 @@ from memlib.methods.preflstm.gate import GatedVector
 from memlib.methods.preflstm.notes import Note
 from memlib.methods.preflstm.slots import SlotMemory
 from memlib.methods.preflstm.soft_tokens import Vocabulary
-from memlib.methods.stored import StoredMemory, first
+from memlib.methods.stored import StoredMemory
 from memlib.models.checkpoints import load_weights
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.loading import require_weights
 from memlib.models.scales import ENCODERS, SMALL_MODEL
 from memlib.paths import CHECKPOINTS
+from memlib.sequences import first, require_count
 from memlib.store import StorePath
 
 SHIPPED_MEMORY = CHECKPOINTS / "preference_memory.safetensors"
@@ -102,7 +103,8 @@ class PrefLSTM(FilteredText):
     def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
         """The entries are scored by their share of attention. They are listed even when none is injected."""
         held, vector = self.notes(now=now), self.encoder.encode_query(query)
-        if not held or not first([entry for entry, _ in held], k):
+        require_count(k)
+        if not held or not k:
             return Recall()
         with torch.inference_mode():
             held = [held[place] for place in self._shortlist([note for _, note in held], vector)]

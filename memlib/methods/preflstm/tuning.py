@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,11 +26,10 @@ from memlib.models.language import LanguageModel, load_network
 from memlib.models.processes import heaviness
 from memlib.models.reader import Reader
 from memlib.models.training import Schedule, recomputing, train
+from memlib.sequences import chunks
 
 BATCH_SIZE = 8
 MESSAGE_CHARACTERS, REPLY_TOKENS = 240, 24
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ def train_through(
     rows = [row_of(one) for one in usable[: schedule.steps * BATCH_SIZE]]
     rows.sort(key=lambda row: len(row.tokens[0]) // 4)
     controller.start_from(vocabulary)
-    return train(controller, _batches(rows, BATCH_SIZE), loss, schedule, resume_in=resume_in)
+    return train(controller, chunks(rows, BATCH_SIZE), loss, schedule, resume_in=resume_in)
 
 
 def _is_answerable(sample: Sample, controller: GatedVector | SlotMemory) -> bool:
@@ -145,7 +144,7 @@ def train_on_categories(controller: GatedVector, samples: Sequence[Sample], sche
         labels = [categories.index((one.episode.topic, one.episode.sign)) for one in batch]
         return cross_entropy(logits, torch.tensor(labels, device=logits.device))
 
-    return train(network, _batches(_shuffled(samples, schedule), BATCH_SIZE), loss, schedule)
+    return train(network, chunks(_shuffled(samples, schedule), BATCH_SIZE), loss, schedule)
 
 
 def train_addressing(memory: SlotMemory, samples: Sequence[Sample], schedule: Schedule) -> pd.DataFrame:
@@ -159,12 +158,8 @@ def train_addressing(memory: SlotMemory, samples: Sequence[Sample], schedule: Sc
         return torch.stack(losses).mean()
 
     usable = [one for one in samples if one.notes and (one.evidence or not one.episode.evidence)]
-    return train(memory.addressing, _batches(_shuffled(usable, schedule), 4 * BATCH_SIZE), loss, schedule)
+    return train(memory.addressing, chunks(_shuffled(usable, schedule), 4 * BATCH_SIZE), loss, schedule)
 
 
 def _shuffled(samples: Sequence[Sample], schedule: Schedule) -> list[Sample]:
     return Random(schedule.seed).sample(list(samples), len(samples))
-
-
-def _batches(rows: Sequence[Item], size: int) -> list[Sequence[Item]]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]

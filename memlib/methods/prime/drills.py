@@ -13,6 +13,7 @@ from memlib.datasets.engagements.records import Engagement, Person
 from memlib.methods.prime.briefing import SUMMARY, THINKING, Briefing
 from memlib.methods.prime.episodic import episodes_of, tally
 from memlib.methods.prime.semantic import EPISODES_A_SUMMARY, SUMMARIES_A_SUMMARY
+from memlib.sequences import chunks
 
 # What a drill shows of the person, and how often.
 SHOWN = {
@@ -60,10 +61,7 @@ def make_drills(people: Sequence[Person], steps: Sequence[str] = (), seed: int =
 
 def _drill(person: Person, new: Engagement, shown: str, steps: Sequence[str], draw: random.Random) -> Drill:
     past = episodes_of(person.history)
-    starts = range(0, len(past), EPISODES_A_SUMMARY)
-    parts = [list(tally(past[start : start + EPISODES_A_SUMMARY]))[:TAGS_A_SUMMARY] for start in starts][
-        -SUMMARIES_A_SUMMARY:
-    ]
+    parts = [list(tally(part))[:TAGS_A_SUMMARY] for part in chunks(past, EPISODES_A_SUMMARY)][-SUMMARIES_A_SUMMARY:]
     overall = likes(tag for tag, _ in Counter(tag for part in parts for tag in part).most_common())
     episodes = tuple(past[-draw.randint(2, EPISODES_A_SUMMARY) :]) if "episodes" in shown else ()
     profile, summary, thought = [overall] * ("profile" in shown), "", ""

@@ -8,14 +8,15 @@ import numpy as np
 
 from memlib.errors import MemlibError
 from memlib.memory import Entry, Recall, Turn, instant, one_line
-from memlib.methods.condensing import LEAST_BYTES_TO_DESCRIBE, Condenser, Task
+from memlib.methods.condensing import LEAST_BYTES_TO_DESCRIBE, Condenser, Job, Task
 from memlib.methods.prime.weights import StoredAdapter
-from memlib.methods.stored import StoredMemory, first
+from memlib.methods.stored import StoredMemory
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.loading import require_weights
 from memlib.models.replies import Prompt
 from memlib.models.scales import CHAT_MODEL, ENCODERS
+from memlib.sequences import chunks, first
 from memlib.store import StorePath
 
 TURNS_A_SUMMARY = 24
@@ -86,22 +87,21 @@ class Prime(StoredMemory):
         """HSumm. Only the summaries whose turns have changed are written again, and then the profile from all."""
         if sum(len(turn.text.encode()) for turn in turns) < LEAST_BYTES_TO_DESCRIBE:
             return
-        starts = range(0, len(turns), TURNS_A_SUMMARY)
-        parts = {f"summary:{start}:{name}": turns[start : start + TURNS_A_SUMMARY] for start in starts}
-        self._write("summary", name, {id: (part, [turn.line for turn in part]) for id, part in parts.items()})
-        summaries = [self._entries[id] for id in parts if id in self._entries]
+        jobs = [
+            Job(
+                f"summary:{number * TURNS_A_SUMMARY}:{name}",
+                Task("summary", tuple(turn.line for turn in part), name),
+                part,
+            )
+            for number, part in enumerate(chunks(turns, TURNS_A_SUMMARY))
+        ]
+        self.format_failures += self._condense(self.writer.write, jobs)
+        summaries = [self._entries[job.id] for job in jobs if job.id in self._entries]
         summaries = [entry for entry in summaries if instant(entry.time) <= instant(turns[-1].time)]
         covered = {id for entry in summaries for id in entry.sources}
         if sources := [turn for turn in turns if turn.id in covered]:
-            self._write("profile", name, {f"profile:{name}": (sources, [entry.text for entry in summaries])})
-
-    def _write(self, kind: str, name: str, jobs: dict[str, tuple[Sequence[Turn], list[str]]]) -> None:
-        """`jobs` gives each entry's sources and the lines to condense, by its id."""
-        due = {id: job for id, job in jobs.items() if not self._covers(id, job[0])}
-        texts = self.writer.write([Task(kind, tuple(lines), name) for _, lines in due.values()])
-        written = zip(due.items(), texts, strict=True)
-        self.format_failures += texts.count("")
-        self._rewrite([replace(Entry.from_turns(job[0], kind, text), id=id) for (id, job), text in written if text])
+            task = Task("profile", tuple(entry.text for entry in summaries), name)
+            self.format_failures += self._condense(self.writer.write, [Job(f"profile:{name}", task, sources)])
 
     def _adapter_entries(self, now: datetime) -> list[Entry]:
         entry = self._adapter.entry if self._adapter else None

@@ -18,6 +18,7 @@ from memlib.models.adapters import Example, save_adapter
 from memlib.models.last_block import TextStates, next_token_loss, text_states, tune_on_text
 from memlib.models.processes import heaviness
 from memlib.models.training import Schedule, train
+from memlib.sequences import chunks
 
 OBJECTIVES = ("ntp", "cig", "tft", "dpo", "simpo")
 EPISODES_A_SUMMARY, SUMMARIES_A_SUMMARY = 8, 5
@@ -97,11 +98,11 @@ def _ranking_loss(objective: str, scores: torch.Tensor, case: _Read) -> torch.Te
 
 def summary_levels(ranker: Ranker, episodes: Sequence[Episode]) -> list[list[str]]:
     """HSumm: summaries of the episodes, then of those summaries, until one is left. That one is the profile."""
-    briefings = [Briefing(episodes=part) for part in _parts(episodes, EPISODES_A_SUMMARY)]
+    briefings = [Briefing(episodes=part) for part in chunks(tuple(episodes), EPISODES_A_SUMMARY)]
     levels: list[list[str]] = []
     while not levels or len(levels[-1]) > 1:
         levels.append(ranker.write([briefing.prompt(SUMMARY) for briefing in briefings]))
-        briefings = [Briefing(profile=part) for part in _parts(levels[-1], SUMMARIES_A_SUMMARY)]
+        briefings = [Briefing(profile=part) for part in chunks(tuple(levels[-1]), SUMMARIES_A_SUMMARY)]
     return levels
 
 
@@ -113,7 +114,3 @@ def pkr(ranker: Ranker, adapter: str, threads: Sequence[Engagement]) -> tuple[st
     """The tuned model plays its user on strangers' threads, and its picks are put into words. No history is read."""
     ranked = zip(threads, ranker.rank(Knowledge(adapter=adapter), threads), strict=True)
     return hsumm(ranker, [Episode(one.post, one.replies[scores.argmax()], True) for one, (_, scores) in ranked])
-
-
-def _parts(items: Sequence[Any], size: int) -> list[tuple[Any, ...]]:
-    return [tuple(items[start : start + size]) for start in range(0, len(items), size)]

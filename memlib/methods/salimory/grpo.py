@@ -17,16 +17,17 @@ from memlib.methods.salimory.rewards import Reward, stage_terms, truth_reward
 from memlib.models.encoder import Encoder
 from memlib.models.processes import processes
 from memlib.models.training import Schedule, train
+from memlib.sequences import chunks
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`branches` of each episode's `samples` go to contrastive refinement, by `reward`, and the rest make its group."""
+    """Each episode is drawn `samples` times: `branches` for contrastive refinement, and the rest for its GRPO group."""
 
     assign: Assign = by_stage
     samples: int = 8
     branches: int = 0
-    reward: Reward = truth_reward
+    reward: Reward = truth_reward  # scores the branches
     temperature: float = 1.5
 
 
@@ -52,7 +53,7 @@ def _draw(policy: Policy, batch: Sequence[Episode], recipe: Recipe, encoder: Enc
     rng, size = np.random.default_rng(torch.initial_seed()), recipe.samples - recipe.branches
     sampler = partial(policy.decide, temperature=recipe.temperature, rng=rng)
     rollouts = roll_out(sampler, [episode for episode in batch for _ in range(size)], encoder)
-    groups = [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
+    groups = chunks(rollouts, size)
     credits = [disputed(own, size) for own in recipe.assign(groups)]
     pairs = contrasts(policy, rollouts[::size], recipe.branches, rng, recipe.reward) if recipe.branches else []
     return _Sample([credit for own in credits for credit in own], pairs, len(rollouts), _summary(groups, credits))
@@ -96,5 +97,5 @@ def reinforce(
         return parts * total
 
     curve = train(policy.network, [[(batch, part) for part in range(parts)] for batch in batches], loss, schedule)
-    policy.refresh()
+    policy.mark_trained()
     return pd.concat([curve.iloc[1:][["step", "loss"]].reset_index(drop=True), pd.DataFrame(log)], axis="columns")

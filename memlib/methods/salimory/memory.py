@@ -11,17 +11,19 @@ import numpy as np
 
 from memlib.errors import MemlibError
 from memlib.memory import Entry, Recall, Turn, instant
-from memlib.methods.salimory.grammar import STORES, Decision
+from memlib.methods.salimory.grammar import STORES, Ask, Decision
 from memlib.methods.salimory.policy import Policy
-from memlib.methods.salimory.roles import Links, Role, composing, filtering, linking, noting, play
+from memlib.methods.salimory.roles import Decide, Links, Role, composing, filtering, linking, noting, play
 from memlib.methods.salimory.stores import WORKING_SLOTS, Note, Stores
-from memlib.methods.stored import first
 from memlib.models.encoder import Encoder
 from memlib.models.scales import ENCODERS
 from memlib.progress import progress
+from memlib.sequences import chunks, first
 from memlib.store import Store, StorePath
 
 TURNS_A_SAVE = 256
+# Rather than say that nothing is known, use the likeliest note if the policy gives it this chance.
+SECOND_LOOK = 0.1
 NOTHING = "Nothing is known about this."
 
 Result = TypeVar("Result")
@@ -46,13 +48,16 @@ class SaliMory:
         encoder: Encoder | str = ENCODERS["en"],
         stores: Sequence[str] = STORES,
         working_slots: int = WORKING_SLOTS,
+        second_look: float | None = SECOND_LOOK,
     ) -> None:
         if not set(stores) <= set(STORES):
             raise MemlibError(f"stores takes a list from {', '.join(STORES)}, not {stores!r}.")
         if working_slots < 1:
             raise MemlibError(f"working_slots must be one or more, not {working_slots}.")
+        if second_look is not None and not 0 <= second_look <= 1:
+            raise MemlibError(f"second_look is a probability, or None, not {second_look}.")
         self.policy, self.encoder = policy or Policy(), encoder if isinstance(encoder, Encoder) else Encoder(encoder)
-        self.stores, self.working_slots = tuple(stores), working_slots
+        self.stores, self.working_slots, self.second_look = tuple(stores), working_slots, second_look
         self.decisions: list[Decision] = []
         self._store, self._scope = Store(store, user), f"salimory {self.policy.name} {self.encoder.name}"
         self._version: int | None = None
@@ -66,7 +71,7 @@ class SaliMory:
 
     def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
         self.decisions, vector = [], self.encoder.encode_query(query)
-        return profile_of(first(self._play(composing(self._stores_at(now), query, vector)), k))
+        return profile_of(first(self._play(composing(self._stores_at(now), query, vector), self._choose_notes), k))
 
     def entries(self, *, now: datetime) -> list[Entry]:
         """`kind` is the store. An entry pushed out of the working memory has faded."""
@@ -87,8 +92,16 @@ class SaliMory:
         self._filed, self._latest = self._empty(), -math.inf  # and the time of the last note in it
         self._unfiled: list[Note] = list(self._vectors)
 
-    def _play(self, role: Role[Result]) -> Result:
-        [(result, decisions)] = play(self.policy.decide, [role])
+    def _choose_notes(self, asks: Sequence[Ask]) -> list[str]:
+        lines = self.policy.decide(asks)
+        if asks and "use" not in lines and self.second_look is not None:
+            chances = self.policy.chances([Decision(ask, "use") for ask in asks])
+            if max(chances) >= self.second_look:
+                lines[chances.index(max(chances))] = "use"
+        return lines
+
+    def _play(self, role: Role[Result], decide: Decide | None = None) -> Result:
+        [(result, decisions)] = play(decide or self.policy.decide, [role])
         self.decisions += decisions
         return result
 
@@ -104,8 +117,8 @@ class SaliMory:
         """Read the new turns, and whatever other methods and processes have stored, saving as it goes."""
         version, known, self._version = self._store.version(), self._version, None  # stays None if this is cut short
         unread = new if version == known else self._load()
-        for start in progress(range(0, len(unread), TURNS_A_SAVE), "Reading"):
-            self._read(unread[start : start + TURNS_A_SAVE])
+        for turns in progress(chunks(unread, TURNS_A_SAVE), "Reading"):
+            self._read(turns)
         if self._unfiled:
             if min(instant(note.turn.time) for note in self._unfiled) < self._latest:
                 self._start_over()
@@ -126,9 +139,9 @@ class SaliMory:
 
     def _file(self, stores: Stores, notes: Sequence[Note]) -> None:
         ordered = sorted(notes, key=lambda note: instant(note.turn.time))
-        for start in progress(range(0, len(ordered), TURNS_A_SAVE), "Filing"):
+        for part in progress(chunks(ordered, TURNS_A_SAVE), "Filing"):
             known = len(self._links)
-            batch = {note: self._vectors[note] for note in ordered[start : start + TURNS_A_SAVE]}
+            batch = {note: self._vectors[note] for note in part}
             self._play(linking(stores, batch, self._links))
             self._save(
                 [(_link_entry(old, new, line), b"") for (old, new), line in islice(self._links.items(), known, None)]
@@ -150,6 +163,8 @@ class SaliMory:
             if blob:
                 part = int(entry.id.removeprefix("note#").partition(":")[0])
                 self._vectors[Note(turns[entry.sources[0]], entry.kind, entry.text, part)] = np.frombuffer(blob, "<f4")
+        for note, vector in first(self._vectors.items(), 1):
+            self.encoder.require_same(note.words, vector)
         notes = {note.id: note for note in self._vectors}
         pairs = ((json.loads(entry.id), entry.text) for entry, _ in rows if entry.kind == "link")
         self._links = {(notes[old], notes[new]): line for (old, new), line in pairs if {old, new} <= notes.keys()}

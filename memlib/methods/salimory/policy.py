@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -16,7 +17,7 @@ from memlib.models.adapters import save_adapter, sharing_frozen_weights
 from memlib.models.checkpoints import fingerprint
 from memlib.models.language import LanguageModel
 from memlib.models.scales import SMALL_MODEL
-from memlib.models.split import Trunk
+from memlib.models.trunk import Trunk
 from memlib.paths import CHECKPOINTS
 
 SHIPPED_POLICY = CHECKPOINTS / "salimory"
@@ -40,6 +41,14 @@ class Policy:
         """Drop what the tuned layers have read. Call it after their weights change."""
         self._states = self.trunk.readings(self.network)
         self._grammars: dict[Ask, TokenGrammar] = {}
+
+    def mark_trained(self) -> None:
+        """A store keeps decisions by the policy's name, so new weights need a new one."""
+        trained = [
+            weight.detach().float().cpu().numpy() for weight in self.network.parameters() if weight.requires_grad
+        ]
+        self.name = f"{self.trunk.name} {joblib.hash(trained)[:16]}"
+        self.refresh()
 
     def clear(self) -> None:
         """Drop every word that the model has read."""
@@ -94,6 +103,9 @@ class Policy:
         scores = (self._logits(states, allowed) / temperature).log_softmax(1)[range(len(nodes)), taken]
         by_line = dict(zip(choices, scores.split([len(points) for points in choices.values()]), strict=True))
         return [by_line[one] for one in decisions]
+
+    def chances(self, decisions: Sequence[Decision]) -> list[float]:
+        return [line.sum().exp().item() for line in self.log_probs(decisions)]
 
     def _prepare(self, asks: Sequence[Ask]) -> dict[Ask, TokenGrammar]:
         self.trunk.make_room()

@@ -27,5 +27,5 @@ def imitate(
         return -torch.cat(policy.log_probs(batch, network=network)).sum() / len(batch)
 
     curve = train(policy.network, batches, loss, schedule, held_out=[held_out] if held_out else ())
-    policy.refresh()
+    policy.mark_trained()
     return curve

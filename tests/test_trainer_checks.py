@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from memlib.cli import main
-from memlib.evaluation.trainers import Trainers
+from memlib.commands.trainer_checks import Trainers
 
 # Each process would draw its own dropout masks.
 WITHOUT_DROPOUT = """

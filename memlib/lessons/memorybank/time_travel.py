@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from memlib.errors import MemlibError
-from memlib.lessons import markup
-from memlib.lessons.decay import DAY, curve_of, label_retention
-from memlib.lessons.look import BLUE, INK, ORANGE, PALE, png, wrapped
+from memlib.lessons.look import BLUE, INK, ORANGE, PALE, wrapped
+from memlib.lessons.memorybank.decay import DAY, curve_of, label_retention
+from memlib.lessons.picture import PictureWidget
 from memlib.memory import Entry, Recall, instant
 from memlib.methods.memorybank import MemoryBank
 
@@ -43,7 +43,7 @@ def draw_day(bank: MemoryBank, chosen: Entry, start: datetime, day: int, days: i
     return figure
 
 
-class TimeTravel(widgets.VBox):
+class TimeTravel(PictureWidget):
     """Only the button changes the memory."""
 
     def __init__(self, bank: MemoryBank, start: datetime, days: int) -> None:
@@ -56,20 +56,15 @@ class TimeTravel(widgets.VBox):
         self.day = widgets.IntSlider(0, 0, days, description="Day", layout={"width": "70%"})
         self.play = widgets.Play(0, min=0, max=days, interval=400)
         self.recall = widgets.Button(description="Recall it today", button_style="primary")
-        self.picture, self.status = widgets.Image(format="png", layout={"max_width": "900px"}), widgets.HTML()
         widgets.jslink((self.play, "value"), (self.day, "value"))
-        for control in (self.memory, self.day):
-            control.observe(lambda _: self._show(), "value")
         self.recall.on_click(lambda _: self._reinforce())
-        rows = [widgets.HBox([self.memory, self.recall]), widgets.HBox([self.day, self.play])]
-        super().__init__([*rows, self.picture, self.status])
-        self._show()
+        super().__init__([self.memory, self.recall], [self.day, self.play], watched=[self.memory, self.day])
 
     def _reinforce(self) -> None:
         self._bank.reinforce(Recall.of([self._entries[self.memory.value]]), now=end_of(self._start, self.day.value))
-        self._show()
+        self.redraw()
 
-    def _show(self) -> None:
+    def draw(self) -> tuple[Figure, str]:
         chosen, now = self._entries[self.memory.value], end_of(self._start, self.day.value)
         trace, rule = self._bank.trace(chosen), self._bank.forgetting
         strength = 1 + sum(instant(time) <= instant(now) for time in trace.recalls)
@@ -77,5 +72,5 @@ class TimeTravel(widgets.VBox):
         status = f"Strength {strength}, retention {rule.retention(trace, now):.2f}."
         status += " It has faded: go back to an earlier day to rescue it." * faded
         self.recall.disabled = untold or faded
-        self.picture.value = png(draw_day(self._bank, chosen, self._start, self.day.value, self._days))
-        self.status.value = markup.text("Not said yet." if untold else status)
+        figure = draw_day(self._bank, chosen, self._start, self.day.value, self._days)
+        return figure, "Not said yet." if untold else status

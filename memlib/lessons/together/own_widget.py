@@ -1,7 +1,7 @@
 """Importing your own chats, and looking at them, without a word of them reaching the notebook's file."""
 
 from collections.abc import Callable, Mapping
-from datetime import date, datetime
+from datetime import date, datetime, time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,8 +14,8 @@ from memlib.lessons import markup
 from memlib.lessons.chat import Chat
 from memlib.lessons.chat_widget import ChatWidget
 from memlib.lessons.look import png
-from memlib.lessons.own_history import draw_own_decay, draw_timeline, preferences
-from memlib.memory import Memory, Turn
+from memlib.lessons.together.own_history import draw_own_decay, draw_timeline, preferences
+from memlib.memory import Memory, Turn, instant, present
 from memlib.models.language import LanguageModel
 from memlib.models.reader import CHAT, Reader
 from memlib.store import Store
@@ -97,7 +97,7 @@ class OwnChats(widgets.VBox):
         rows = []
         if self.query.value.strip():
             recall = self._memory().recall(
-                self.query.value, now=datetime.combine(date.today(), datetime.max.time()), k=8
+                self.query.value, now=max(present(), datetime.combine(date.today(), time.max), key=instant), k=8
             )
             rows = [(entry.line, " ".join(entry.sources[:2])) for entry in recall.entries] or [("Nothing fits.", "")]
         return [widgets.HBox([self.query, self.method]), widgets.HTML(markup.table(["Recalled", "Id"], rows))]

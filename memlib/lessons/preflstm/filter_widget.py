@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from sklearn.linear_model import Ridge
 
 from memlib.errors import MemlibError
-from memlib.lessons import markup
-from memlib.lessons.look import BLUE, GREY, ORANGE, canvas, colour_of, png, wrapped
+from memlib.lessons.look import BLUE, GREY, ORANGE, canvas, colour_of, legend_beside, wrapped
+from memlib.lessons.picture import PictureWidget
 from memlib.methods.preflstm.filter import PreferenceFilter
 
 MOST_WORDS, TRIALS = 30, 64
@@ -56,24 +56,18 @@ def draw_calibration(rows: pd.DataFrame, title: str, source: str) -> Figure:
             axes.scatter(means["probability"], means["label"], 500 * bins.size() / len(own), color=colour, alpha=0.7)
         axes.set(title=name, xlabel="Probability given", xlim=(-0.07, 1.07), ylim=(-0.07, 1.07))
     panels[0].set_ylabel("Share that are preferences")
-    panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(panels[-1])
     return figure
 
 
-class FilterWidget(widgets.VBox):
+class FilterWidget(PictureWidget):
     """Type a sentence and press Enter."""
 
     def __init__(self, filter: PreferenceFilter, text: str) -> None:
-        self.filter, self.status = filter, widgets.HTML()
+        self.filter = filter
         self.text = widgets.Text(text, placeholder="Type a sentence", continuous_update=False, layout={"width": "95%"})
-        self.picture = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
-        self.text.observe(lambda _: self._redraw(), "value")
-        self._redraw()
-        super().__init__([self.text, self.status, self.picture])
+        super().__init__([self.text])
 
-    def _redraw(self) -> None:
-        try:
-            figure = draw_verdict(self.filter, self.text.value)
-            self.picture.value, self.status.value = png(figure), markup.text(figure.get_suptitle())
-        except MemlibError as error:
-            self.status.value = markup.text(error)
+    def draw(self) -> tuple[Figure, str]:
+        figure = draw_verdict(self.filter, self.text.value)
+        return figure, figure.get_suptitle()

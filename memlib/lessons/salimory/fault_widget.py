@@ -6,8 +6,15 @@ import ipywidgets as widgets
 import pandas as pd
 
 from memlib.lessons import markup
-from memlib.lessons.salimory_widget import HEADER, describe
+from memlib.lessons.salimory.stores_widget import HEADER, describe
 from memlib.methods.salimory.episodes import Rollout
+from memlib.methods.salimory.grammar import Decision
+
+
+def _verdict(decision: Decision, right: str | None) -> str:
+    if right is None:
+        return "none that this prompt shows"
+    return "✓" if right == decision.line else f"✗ {right}"
 
 
 def trace(rollout: Rollout) -> pd.DataFrame:
@@ -15,7 +22,7 @@ def trace(rollout: Rollout) -> pd.DataFrame:
     episode = rollout.episode
     followed = {*episode.question.evidence, *(episode.truths[id].replaces for id in episode.question.evidence)}
     rows = [
-        (*describe(one), episode.right_line(one.ask) or "none that this prompt shows")
+        (*describe(one), _verdict(one, episode.right_line(one.ask)))
         for one in rollout.decisions
         if one.ask.step == "use" or any(subject.turn.id in followed for subject in one.ask.about)
     ]

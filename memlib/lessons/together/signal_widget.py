@@ -7,8 +7,9 @@ import ipywidgets as widgets
 import numpy as np
 from matplotlib.figure import Figure
 
-from memlib.lessons.hybrid_study import STEPS
-from memlib.lessons.look import BLUE, GREEN, INK, ORANGE, PINK, RED, SKY, canvas, png, wrapped
+from memlib.lessons.look import BLUE, GREEN, INK, ORANGE, PINK, RED, SKY, canvas, legend_beside, wrapped
+from memlib.lessons.picture import PictureWidget
+from memlib.lessons.together.hybrid_study import STEPS
 from memlib.methods.hybrid import Hybrid
 
 COLOURS = dict(zip(STEPS, (BLUE, SKY, GREEN, ORANGE, RED, PINK), strict=True))
@@ -36,26 +37,21 @@ def draw_signals(memory: Hybrid, query: str, now: datetime, steps: Collection[st
         axes.text(
             0.005, place - 0.16, line, va="bottom", size=8, transform=axes.get_yaxis_transform(), parse_math=False
         )
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(axes)
     return figure
 
 
-class SignalWidget(widgets.VBox):
+class SignalWidget(PictureWidget):
     def __init__(self, memory: Hybrid, query: str, now: datetime) -> None:
-        self._memory, self._now, self.picture = (
-            memory,
-            now,
-            widgets.Image(layout={"max_width": "900px"}).add_class("memlib-signals"),
-        )
+        self._memory, self._now = memory, now
         self.query = widgets.Text(query, description="Question", continuous_update=False, layout={"width": "700px"})
         self.steps = [
             widgets.Checkbox(True, description=step, indent=False, layout={"width": "110px"}) for step in STEPS
         ]
-        for control in (self.query, *self.steps):
-            control.observe(lambda _: self._show(), "value")
-        self._show()
-        super().__init__([self.query, widgets.HBox(self.steps), self.picture])
+        super().__init__([self.query], self.steps)
 
-    def _show(self) -> None:
+    def draw(self) -> tuple[Figure, str]:
         steps = [box.description for box in self.steps if box.value]
-        self.picture.value = png(draw_signals(self._memory, self.query.value, self._now, steps))
+        return draw_signals(
+            self._memory, self.query.value, self._now, steps
+        ), "" if steps else "Tick at least one step."

@@ -3,10 +3,10 @@ import torch
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 
 from memlib import MemlibError
-from memlib.models import language, prefix_tree, split
+from memlib.models import language, prefix_tree
 from memlib.models.adapters import PROJECTIONS
 from memlib.models.language import load_network
-from memlib.models.split import RANK, Trunk
+from memlib.models.trunk import RANK, Trunk, _frozen
 
 ARROW = 77
 CASES = [([5, 6, 7], [ARROW, 9, 10]), ([5, 6, 7], [ARROW, 11]), ([5, 6, 8, 9], [ARROW]), ([5, 6, 7, ARROW], [ARROW, 4])]
@@ -15,9 +15,9 @@ CASES = [([5, 6, 7], [ARROW, 9, 10]), ([5, 6, 7], [ARROW, 11]), ([5, 6, 8, 9], [
 @pytest.fixture
 def trunk(tiny_causal, monkeypatch):
     monkeypatch.setattr(language, "best_dtype", lambda: torch.float32)
-    split._frozen.cache_clear()
+    _frozen.cache_clear()
     yield Trunk(tiny_causal)
-    split._frozen.cache_clear()
+    _frozen.cache_clear()
 
 
 def tuned(trunk):

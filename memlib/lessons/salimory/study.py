@@ -16,15 +16,16 @@ from memlib.evaluation.personalization import audit
 from memlib.lessons.lesson import Lesson
 from memlib.methods.salimory.credit import by_answer, by_stage
 from memlib.methods.salimory.episodes import EPISODES_A_USER, Episode, Rollout, episodes_of, roll_out, scripted_rollout
-from memlib.methods.salimory.grammar import LINK, READ, STAGES, STORES, USE, Decision
+from memlib.methods.salimory.grammar import STAGES, STORES, Decision
 from memlib.methods.salimory.grpo import Recipe, reinforce
 from memlib.methods.salimory.memory import SaliMory, profile_of
 from memlib.methods.salimory.policy import SHIPPED_POLICY, Policy
 from memlib.methods.salimory.rewards import COSTS, stage_terms, truth_reward
 from memlib.methods.salimory.supervised import imitate, labelled
 from memlib.models.reader import Reader
-from memlib.models.split import Trunk
 from memlib.models.training import Schedule
+from memlib.models.trunk import Trunk
+from memlib.sequences import chunks
 
 Run = tuple[Path, pd.DataFrame]  # an adapter's folder, and its learning curve
 
@@ -70,7 +71,7 @@ class Study:
 
     def trained(self, arm: str, seed: int = 0, *, batches: int | None = None) -> Run:
         """Train from the warm-up, or for a moment from the shipped weights. A seed sets the order and the samples."""
-        policy = self.policy(SHIPPED_POLICY if self.lesson.origin == "Recorded" else self.warm_up[0])
+        policy = self.policy(self.warm_up[0] if self.lesson.is_live else SHIPPED_POLICY)
         count, size = self.lesson.size(quick=(2, 2), full=(batches or self.batches, self.batch_episodes))
         schedule, recipe = Schedule(2 * count, self.learning_rate, seed, repeats=2), self.recipes.get(arm)
 
@@ -129,7 +130,7 @@ class Study:
         return [decision for episode in episodes for decision in labelled(episode, self.encoder)]
 
     def _run(self, name: str, policy: Policy, train: Callable[[Policy], pd.DataFrame], *settings: Any) -> Run:
-        key = (policy.name, settings, READ, LINK, USE) + ("varied",) * self.varied
+        key = (policy.name, settings, self.varied, self.lesson.cache.name)
         folder = self.lesson.folder(f"salimory/{name}-{joblib.hash(repr(key))[:8]}")
 
         def train_and_save() -> pd.DataFrame:
@@ -142,4 +143,4 @@ class Study:
 
 def _batches(episodes: Sequence[Episode], size: int) -> list[Sequence[Episode]]:
     shuffled = random.Random(0).sample(list(episodes), len(episodes))
-    return [shuffled[start : start + size] for start in range(0, len(shuffled), size)]
+    return chunks(shuffled, size)

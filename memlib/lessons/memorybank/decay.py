@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from memlib.datasets.records import Conversation
-from memlib.lessons.look import BLUE, GREEN, GREY, INK, ORANGE, RED, canvas, colour_of, wrapped
+from memlib.lessons.look import BLUE, GREEN, GREY, INK, ORANGE, RED, canvas, colour_of, legend_beside, wrapped
 from memlib.lessons.plots import LABELS
 from memlib.memory import instant
 from memlib.methods.memorybank import Forgetting, MemoryBank, Trace
@@ -51,7 +51,7 @@ def draw_curves(traces: Mapping[str, Trace], rule: Forgetting, days: float, titl
         recalls = [days_since(trace.stored, time) for time in trace.recalls]
         axes.plot(recalls, [1.04] * len(recalls), "v", color=colour)
     label_retention(axes, rule, days)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(axes)
     return figure
 
 
@@ -101,9 +101,8 @@ def draw_trade_off(rows: pd.DataFrame, metrics: Sequence[str], title: str, sourc
     figure, panels = canvas(title, f"{source} · bars: 95% intervals over users", len(metrics), (9, 3.7), sharex=True)
     for axes, metric in zip(panels, metrics, strict=True):
         for shift, (rule, of_rule) in enumerate(rows.groupby("rule", sort=False)):
-            arms = sorted(
-                ((arm["kept"].mean(), interval(arm, metric)) for _, arm in of_rule.groupby("method")), key=str
-            )
+            arms = [(arm["kept"].mean(), interval(arm, metric)) for _, arm in of_rule.groupby("method")]
+            arms.sort(key=lambda arm: arm[0])
             x = [kept + 0.006 * (shift - 2) * (len(arms) > 1) for kept, _ in arms]  # apart, so that bars can be seen
             errors = np.array([(score.mean - score.low, score.high - score.mean) for _, score in arms]).T
             y, colour = [score.mean for _, score in arms], colour_of(str(rule))
@@ -111,5 +110,5 @@ def draw_trade_off(rows: pd.DataFrame, metrics: Sequence[str], title: str, sourc
             if rule == "keep_all":
                 axes.axhline(y[0], color=INK, lw=0.8, ls=":")
         axes.set(xlabel="Share of exchanges kept", ylabel=LABELS[metric], xlim=(0, 1.04), ylim=(0, None))
-    panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(panels[-1])
     return figure

@@ -12,13 +12,12 @@ from scipy.stats import rankdata
 from memlib.datasets.engagements.forum import AREAS, VALUES, simulate_forum
 from memlib.datasets.engagements.records import Engagement, Person
 from memlib.lessons import markup
-from memlib.lessons.look import GREEN, INK, PALE, canvas, colour_of, png, wrapped
+from memlib.lessons.look import GREEN, INK, PALE, canvas, colour_of, legend_beside, wrapped
+from memlib.lessons.picture import PictureWidget
 from memlib.methods.prime.briefing import STEP_BY_STEP, THINKING
 from memlib.methods.prime.episodic import episodes_of, recall_episodes
 from memlib.methods.prime.ranker import Knowledge, Ranker
 from memlib.models.encoder import Encoder
-
-PICTURE = {"max_width": "100%", "width": "900px"}
 
 
 def draw_drift(drift: float, k: int, encoder: Encoder) -> Figure:
@@ -32,23 +31,20 @@ def draw_drift(drift: float, k: int, encoder: Encoder) -> Figure:
         axes.plot(weeks, [height] * len(weeks), marker, color=colour_of(mode), mec=INK, label=f"recalled as {mode}")
     axes.axvline(len(past), color=INK, ls=":", label="the new post")
     axes.set(xlabel="Week", ylabel="Pull of a value (log-odds)", ylim=(-9, 8))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(axes)
     return figure
 
 
-class DriftWidget(widgets.VBox):
+class DriftWidget(PictureWidget):
     def __init__(self, encoder: Encoder) -> None:
-        self.encoder, self.picture = encoder, widgets.Image(format="png", layout=PICTURE)
+        self.encoder = encoder
         self.drift = widgets.SelectionSlider(options=[0, 0.01, 0.03, 0.1, 0.3, 1], value=0.01, description="Drift")
         self.k = widgets.IntSlider(4, 1, 12, description="Episodes")
-        for slider in (self.drift, self.k):
-            slider.continuous_update = False
-            slider.observe(lambda _: self._redraw(), "value")
-        self._redraw()
-        super().__init__([widgets.HBox([self.drift, self.k]), self.picture])
+        self.drift.continuous_update = self.k.continuous_update = False
+        super().__init__([self.drift, self.k])
 
-    def _redraw(self) -> None:
-        self.picture.value = png(draw_drift(self.drift.value, self.k.value, self.encoder))
+    def draw(self) -> tuple[Figure, str]:
+        return draw_drift(self.drift.value, self.k.value, self.encoder), ""
 
 
 def draw_ranking(new: Engagement, scores: np.ndarray, without_memory: np.ndarray | None = None) -> Figure:
@@ -69,7 +65,7 @@ def draw_ranking(new: Engagement, scores: np.ndarray, without_memory: np.ndarray
     return figure
 
 
-class RankingWidget(widgets.VBox):
+class RankingWidget(PictureWidget):
     """`knowledge_of` gives all of a poster's memories. It is asked when they are first needed, and may train them."""
 
     def __init__(self, ranker: Ranker, people: Sequence[Person], knowledge_of: Callable[[Person], Knowledge]) -> None:
@@ -85,13 +81,11 @@ class RankingWidget(widgets.VBox):
         narrow = {"indent": False, "layout": {"width": "7em"}}
         self.adapter = widgets.Checkbox(True, description="Adapter", **narrow)
         self.profile = widgets.Checkbox(False, description="Profile", **narrow)
-        self.status, self.told = widgets.HTML(), widgets.HTML().add_class("memlib-told")
-        self.picture = widgets.Image(format="png", layout=PICTURE)
-        rows = [[self.poster, self.post, self.lender], [self.recall, self.thinking, self.adapter, self.profile]]
-        for control in rows[0] + rows[1]:
-            control.observe(lambda _: self._redraw(), "value")
-        self._redraw()
-        super().__init__([*map(widgets.HBox, rows), self.status, self.picture, self.told])
+        self.told = widgets.HTML().add_class("memlib-told")
+        super().__init__(
+            [self.poster, self.post, self.lender], [self.recall, self.thinking, self.adapter, self.profile]
+        )
+        self.children = [*self.children, self.told]
 
     def _switched(self, lender: str) -> Knowledge:
         if lender not in self._known:
@@ -105,14 +99,14 @@ class RankingWidget(widgets.VBox):
         thinker = whole.thinker if self.thinking.value == THINKING else None
         return replace(recalled, adapter=adapter, profile=profile, thinking=self.thinking.value, thinker=thinker)
 
-    def _redraw(self) -> None:
+    def draw(self) -> tuple[Figure, str]:
         later = self._people[self.poster.value].later
         new = later[min(self.post.value, len(later)) - 1]
         [(briefing, scores)] = self.ranker.rank(self._switched(self.lender.value or self.poster.value), [new])
         [(_, without_memory)] = self.ranker.rank(Knowledge(), [new])
-        self.picture.value = png(draw_ranking(new, scores, without_memory))
         place, before = (rankdata(-one, "ordinal")[list(new.liked)].min() for one in (scores, without_memory))
-        self.status.value = markup.text(
-            f"The winner is in place {place:.0f}. With no memory it is in place {before:.0f}."
+        self.told.value = "<b>What the model reads before each reply</b>" + markup.text(
+            f"{briefing.memory}\n\n{briefing.lead_in}"
         )
-        self.told.value = markup.text(f"{briefing.memory}\n\n{briefing.lead_in}")
+        status = f"The winner is in place {place:.0f}. With no memory it is in place {before:.0f}."
+        return draw_ranking(new, scores, without_memory), status

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from memlib.datasets.records import Conversation
 from memlib.errors import MemlibError
-from memlib.lessons.decay import days_since, draw_decay_map, history_of
-from memlib.lessons.look import BLUE, PALE, canvas, wrapped
+from memlib.lessons.look import BLUE, PALE, canvas, legend_beside, wrapped
+from memlib.lessons.memorybank.decay import days_since, draw_decay_map, history_of
 from memlib.memory import Turn, instant, spell_date
 from memlib.methods.memorybank import Forgetting, MemoryBank
 from memlib.methods.memorybank.replay import replay
@@ -30,7 +30,7 @@ def draw_timeline(turns: Sequence[Turn]) -> Figure:
     axes.hist(by_role, edges, stacked=True, color=[BLUE, PALE], label=["people", "assistant"], lw=0)
     axes.xaxis.set(major_locator=(ticks := AutoDateLocator()), major_formatter=ConciseDateFormatter(ticks))
     axes.set(xlabel="Date", ylabel="Turns a day" if width == 1 else f"Turns in {width} days")
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(axes)
     return figure
 
 

@@ -14,6 +14,11 @@ SCALES = {
     "correctness": {"wrong": 0.0, "partly": 0.5, "right": 1.0},
     "coherence": {"no": 0.0, "partly": 0.5, "yes": 1.0},
 }
+QUESTIONS = {
+    "retrieval": "Retrieval: does what was recalled hold what the question needs?",
+    "correctness": "Correctness: does the reply agree with the true answer?",
+    "coherence": "Coherence: does it read as a natural reply?",
+}
 COLUMNS = ["method", "user", "question", "message", "truth", "recalled", "answer"]
 
 
@@ -27,15 +32,13 @@ class RatingWidget(widgets.VBox):
         self._rated: list[dict] = []
         Random(0).shuffle(self._waiting)
         self.page = widgets.HTML().add_class("memlib-rating")
-        self.scales = {
-            name: widgets.ToggleButtons(options=options, value=None, description=name.capitalize())
-            for name, options in SCALES.items()
-        }
+        self.scales = {name: widgets.ToggleButtons(options=options, value=None) for name, options in SCALES.items()}
         self.next = widgets.Button(description="Next", button_style="primary", disabled=True)
         self.next.on_click(lambda _: self._save())
         for scale in self.scales.values():
             scale.observe(lambda _: self._enable(), "value")
-        super().__init__([self.page, *self.scales.values(), self.next])
+        asked = [part for name, scale in self.scales.items() for part in (widgets.Label(QUESTIONS[name]), scale)]
+        super().__init__([self.page, *asked, self.next])
         self._show()
 
     @property

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.optimize import curve_fit
 
-from memlib.lessons.look import BLUE, GREEN, GREY, RED, SKY, canvas
+from memlib.lessons.look import BLUE, GREEN, GREY, RED, SKY, canvas, legend_beside
 from memlib.paths import DATA
 
 Curve = Callable[[np.ndarray], np.ndarray]
@@ -43,5 +43,5 @@ def draw_fits(savings: pd.DataFrame, fits: Mapping[str, Curve]) -> Figure:
         axes.plot(days, curve(days), color=colour, lw=2, label=label)
     axes.set(xscale="log", xlabel="Time since learning (log scale)", ylabel="Savings on relearning", ylim=(-0.02, 1))
     axes.set_xticks([1 / 72, 1 / 24, 9 / 24, 2, 6, 31], ["20 min", "1 hour", "9 hours", "2 days", "6 days", "31 days"])
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(axes)
     return figure

@@ -24,14 +24,6 @@ from memlib.methods.prime.shared import tune_shared
 from memlib.models.adapters import merged
 from memlib.models.language import LanguageModel
 from memlib.models.training import Schedule
-from memlib.paths import cache_folder
-
-
-def _tuned(ranker: Ranker, history: Sequence[Engagement], objective: str, *settings: Any) -> Path:
-    folder = cache_folder() / "adapters" / joblib.hash(repr((ranker.model.name, history, objective, *settings)))
-    if not (folder / "adapter_config.json").exists():  # peft writes this file last
-        tune_personal(ranker, history, objective, folder, *settings)
-    return folder
 
 
 class Study:
@@ -72,7 +64,7 @@ class Study:
         return Ranker(self._shared_model(), self.lesson.arms.encoder)
 
     def _shared_model(self) -> LanguageModel:
-        return merged(self.model, SHIPPED_RANKER if self.lesson.origin == "Recorded" else self.taught[0])
+        return merged(self.model, self.taught[0] if self.lesson.is_live else SHIPPED_RANKER)
 
     def episodic(self, person: Person, recall: str = "recent") -> Knowledge:
         return Knowledge(episodes_of(person.history), recall, self.k)
@@ -87,7 +79,13 @@ class Study:
         if not person.can_teach:
             return None
         schedule = self.schedule("thinking" if thoughts else objective, seed)
-        return str(_tuned(self.ranker, person.history, objective, schedule, thoughts))
+        return str(self._tuned(self.ranker, person.history, objective, schedule, thoughts))
+
+    def _tuned(self, ranker: Ranker, history: Sequence[Engagement], objective: str, *settings: Any) -> Path:
+        folder = self.lesson.cache / "adapters" / joblib.hash(repr((ranker.model.name, history, objective, *settings)))
+        if not (folder / "adapter_config.json").exists():
+            tune_personal(ranker, history, objective, folder, *settings)
+        return folder
 
     def measure(
         self,
@@ -129,12 +127,12 @@ class FilmStudy(Study):
         drilled = Ranker(merged(self.model, self.taught[0]), self.lesson.arms.encoder)
         ratings = [person.later[0] for person in self.load("train")[: self.lesson.size(quick=4, full=None)]]
         return merged(
-            drilled.model, _tuned(drilled, ratings, "tft", Schedule(self.lesson.size(quick=4, full=1000)), ())
+            drilled.model, self._tuned(drilled, ratings, "tft", Schedule(self.lesson.size(quick=4, full=1000)), ())
         )
 
     @classmethod
     def rows(cls, lesson: Lesson, public_data: bool) -> tuple[pd.DataFrame, str]:
         """The rows to plot, and their caption. Without the data, they are the shipped records."""
-        if public_data and lesson.origin == "Live":
+        if public_data and lesson.is_live:
             return recorded(cls.name, lesson.results), "Live · MovieLens"
         return recorded(cls.name), "Recorded · MovieLens"

@@ -6,7 +6,8 @@ import ipywidgets as widgets
 import numpy as np
 from matplotlib.figure import Figure
 
-from memlib.lessons.look import BLUE, GREY, ORANGE, canvas, png
+from memlib.lessons.look import BLUE, GREY, ORANGE, canvas, legend_beside
+from memlib.lessons.picture import PictureWidget
 from memlib.methods.salimory.credit import by_answer, by_stage
 from memlib.methods.salimory.episodes import Episode, Rollout, scripted_rollout
 from memlib.methods.salimory.grammar import STAGES
@@ -39,24 +40,20 @@ def draw_credit(group: Sequence[Rollout], names: Sequence[str], reader: Reader) 
         axes.axhline(0, color=GREY, lw=0.8)
         axes.set(title=title, xticks=range(3), xticklabels=STAGES, xlabel="Stage", ylim=(-1.1, 1.1))
     panels[0].set_ylabel("Advantage")
-    panels[1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(panels[1])
     return figure
 
 
-class CreditWidget(widgets.VBox):
+class CreditWidget(PictureWidget):
     def __init__(self, episode: Episode, reader: Reader, encoder: Encoder) -> None:
         self._episode, self._reader, self._encoder = episode, reader, encoder
         self.choices = [
             widgets.Dropdown(options=list(MISTAKES), value=mistake, description=f"Rollout {letter}")
             for letter, mistake in (("A", "uses no note"), ("B", "keeps everything"))
         ]
-        self.picture = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
-        for choice in self.choices:
-            choice.observe(lambda _: self._redraw(), "value")
-        self._redraw()
-        super().__init__([widgets.HBox(self.choices), self.picture])
+        super().__init__(self.choices)
 
-    def _redraw(self) -> None:
+    def draw(self) -> tuple[Figure, str]:
         group = [scripted_rollout(self._episode, self._encoder, **MISTAKES[one.value]) for one in self.choices]
         names = [f"{letter} {one.value}" for letter, one in zip("AB", self.choices, strict=True)]
-        self.picture.value = png(draw_credit(group, names, self._reader))
+        return draw_credit(group, names, self._reader), ""

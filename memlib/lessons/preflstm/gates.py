@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from scipy.special import softmax
 
 from memlib.errors import MemlibError
-from memlib.lessons import markup
 from memlib.lessons.chat import Chat
 from memlib.lessons.chat_widget import ChatWidget
-from memlib.lessons.look import BLUE, GREEN, ORANGE, PALE, canvas, png, wrapped
+from memlib.lessons.look import BLUE, GREEN, ORANGE, PALE, canvas, wrapped
+from memlib.lessons.picture import PictureWidget
 from memlib.memory import Recall
 from memlib.methods.preflstm import GatedVector, PrefLSTM, SlotMemory
 from memlib.models.encoder import Encoder
@@ -52,24 +52,19 @@ def draw_gates(controller: GatedVector, encoder: Encoder, lines: Sequence[str]) 
     return figure
 
 
-class GateWidget(widgets.VBox):
+class GateWidget(PictureWidget):
     """Edit the preferences, one a line, and write them into an empty memory."""
 
     def __init__(self, controller: GatedVector, encoder: Encoder, lines: Sequence[str]) -> None:
-        self.controller, self.encoder, self.status = controller, encoder, widgets.HTML()
+        self.controller, self.encoder = controller, encoder
         self.lines = widgets.Textarea("\n".join(lines), rows=6, layout={"width": "95%"})
         self.write = widgets.Button(description="Write", button_style="primary")
-        self.picture = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
-        self.write.on_click(lambda _: self._redraw())
-        self._redraw()
-        super().__init__([self.lines, self.write, self.status, self.picture])
+        self.write.on_click(lambda _: self.redraw())
+        super().__init__([self.lines], [self.write], watched=[])
 
-    def _redraw(self) -> None:
-        try:
-            lines = [line for line in self.lines.value.splitlines() if line.strip()]
-            self.picture.value, self.status.value = png(draw_gates(self.controller, self.encoder, lines)), ""
-        except MemlibError as error:
-            self.status.value = markup.text(error)
+    def draw(self) -> tuple[Figure, str]:
+        lines = [line for line in self.lines.value.splitlines() if line.strip()]
+        return draw_gates(self.controller, self.encoder, lines), ""
 
 
 def slot_table(memory: PrefLSTM, query: str, now: datetime) -> pd.DataFrame:
@@ -115,7 +110,7 @@ def _pairs(axes: Any, names: Sequence[str], values: Mapping[str, Any], colours: 
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
 
 
-class SlotsWidget(widgets.VBox):
+class SlotsWidget(PictureWidget):
     """The chat, and under it the slots and the ranked options, redrawn after each message."""
 
     def __init__(self, chat: Chat, chooser: Reader, options: Sequence[str], day: date) -> None:
@@ -123,24 +118,17 @@ class SlotsWidget(widgets.VBox):
             raise MemlibError("SlotsWidget shows a PrefLSTM.")
         self.memory, self.chooser, self.talk = chat.memory, chooser, ChatWidget(chat, day)
         self.options = widgets.Text(", ".join(options), description="Options", continuous_update=False)
-        self.picture = widgets.Image(format="png", layout={"max_width": "100%", "width": "900px"})
-        self.status = widgets.HTML().add_class("memlib-slots")
-        self.talk.send.observe(
-            lambda change: None if change["new"] else self._redraw(), "disabled"
-        )  # a reply has ended
-        for control in (self.options, self.talk.day):
-            control.observe(lambda _: self._redraw(), "value")
-        self._redraw()
-        super().__init__([self.talk, self.options, self.status, self.picture])
+        self.options.layout.width = "50%"
+        # Send is enabled again when a reply has ended.
+        self.talk.send.observe(lambda change: None if change["new"] else self.redraw(), "disabled")
+        super().__init__([self.options], watched=[self.options, self.talk.day])
+        self.children = [self.talk, *self.children]
 
-    def _redraw(self) -> None:
+    def draw(self) -> tuple[Figure, str]:
         if self.talk.day.value is None:
-            return
+            raise MemlibError("Choose a date first.")
         now = datetime.combine(self.talk.day.value, time.max)
         options = [option.strip() for option in self.options.value.split(",") if option.strip()]
-        try:
-            self.picture.value = png(draw_slots(self.memory, self.chooser, options, now))
-            is_open = slot_table(self.memory, options[0], now).query("kept >= 0.5")["slot"]
-            self.status.value = markup.text(f"Open slots: {'; '.join(is_open) or 'none'}")
-        except MemlibError as error:
-            self.status.value = markup.text(error)
+        figure = draw_slots(self.memory, self.chooser, options, now)
+        is_open = slot_table(self.memory, options[0], now).query("kept >= 0.5")["slot"]
+        return figure, f"Open slots: {'; '.join(is_open) or 'none'}"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 from matplotlib.figure import Figure
 
-from memlib.lessons.look import canvas, colour_of
+from memlib.lessons.look import canvas, colour_of, legend_beside
 from memlib.methods.salimory.grammar import STAGES
 from memlib.metrics import paired_difference
 
@@ -31,7 +31,7 @@ def reward_curves(curves: pd.DataFrame, columns: Sequence[str], title: str, sour
                 smooth.index, smooth.min(axis=1), smooth.max(axis=1), color=colour_of(str(method)), alpha=0.15, lw=0
             )
         axes.set(xlabel="Step", ylabel=CURVE_LABELS[column])
-    panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend_beside(panels[-1])
     return figure
 
 

@@ -10,7 +10,7 @@ from memlib.datasets.records import Conversation, Question
 from memlib.errors import MemlibError
 from memlib.evaluation.harness import Trial, ask
 from memlib.lessons import markup
-from memlib.lessons.contest import Contest
+from memlib.lessons.together.contest import Contest
 from memlib.memory import Memory
 
 REASONS = {
@@ -51,6 +51,8 @@ class Arena:
         marked = [
             "★ " * (not set(entry.sources).isdisjoint(question.evidence)) + entry.line for entry in trial.recall.entries
         ]
+        if not trial.recall.context and trial.recall.soft_prompt is None:
+            marked = [f"(not in the prompt) {line}" for line in marked]
         ranked = {f"Recalled {place}": line for place, line in enumerate([*marked, "", "", ""][:3], start=1)}
         return {"Answer": row["answer"], "Verdict": verdict, "Prompt tokens": str(row["tokens"])} | ranked
 

@@ -18,7 +18,9 @@ from memlib.lessons.lesson import Lesson
 from memlib.memory import Memory, Turn, call_optional
 from memlib.methods.memorybank import MemoryBank
 from memlib.methods.prime import Prime
+from memlib.models.checkpoints import fingerprint
 from memlib.models.reader import QUIZ, Reader, Style
+from memlib.paths import CHECKPOINTS
 from memlib.progress import progress
 
 LETTERED = Style("{context}\n\nThe user asks: {question}\nAnswer:")
@@ -38,6 +40,7 @@ class Contest:
         self.lesson, self.own_backbone = lesson, own_backbone
         model = lesson.model(lesson.scale.frozen_model if own_backbone else lesson.scale.reader_model)
         self.reader = Reader(model)
+        self._shipped_weights = [fingerprint(file) for file in sorted(CHECKPOINTS.rglob("*")) if file.is_file()]
 
     def build(self, method: Method, conversation: Conversation, among: Sequence[Conversation] = ()) -> Memory:
         if method == "memorybank_exchanges":
@@ -51,7 +54,7 @@ class Contest:
         """A row for each question. A long run resumes conversation by conversation."""
         parts = []
         for one in progress(conversations, method):
-            key = (method, self.reader.model.name, self.lesson.scale.chat_model, one.turns, one.questions)
+            key = (method, self.reader.model.name, self._shipped_weights, one.turns, one.questions)
             score = partial(self._score, method, one, conversations)
             parts.append(self.lesson.kept("contest/rows", score, key))
         return pd.concat(parts, ignore_index=True)

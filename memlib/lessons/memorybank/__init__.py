@@ -1,0 +1,1 @@
+"""What lessons 10 to 12 measure, draw and play with."""

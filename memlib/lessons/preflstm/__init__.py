@@ -1,0 +1,1 @@
+"""What lessons 20 to 22 measure, draw and play with."""

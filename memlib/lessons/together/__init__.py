@@ -1,0 +1,1 @@
+"""What lessons 50 to 52 measure, draw and play with."""
