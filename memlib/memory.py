@@ -42,12 +42,14 @@ class Turn:
     time: datetime
     session: str | None = None
     role: str = ""
-    written_from: tuple[str, ...] = field(default=(), repr=False, compare=False)  # the turns in a reply's prompt
+    written_from: tuple["Entry", ...] = field(default=(), repr=False, compare=False)  # what was in a reply's prompt
 
     def __post_init__(self) -> None:
         for name, kind in {"id": str, "speaker": str, "text": str, "time": datetime}.items():
             if not isinstance(getattr(self, name), kind):
                 raise MemlibError(f"A turn's {name} must be a {kind.__name__}, not {getattr(self, name)!r}.")
+        if not all(isinstance(entry, Entry) for entry in self.written_from):
+            raise MemlibError(f"written_from takes entries, such as a recall's, not {self.written_from!r}.")
         if SURROGATE.search(self.id + self.speaker + self.text):
             raise MemlibError(f"The turn {self.id!r} holds a broken character. Check the encoding of its source.")
         if self.session is not None:

@@ -125,20 +125,23 @@ class Store:
                 insert = f"INSERT OR IGNORE INTO turns (user, {TURN_FIELDS}) VALUES (?, ?, ?, ?, ?, ?, ?)"
                 if self._db.execute(insert, row).rowcount:
                     new.append(turn)
-                    if turn.written_from:
-                        self._note_echoes(turn)
                 elif self._select_turns("AND id = ?", turn.id)[0].line != turn.line:
                     raise MemlibError(f"The id {turn.id!r} belongs to a turn with other words. Nothing was stored.")
+            for reply in (turn for turn in new if turn.written_from):
+                self._note_echoes(reply)
         return new
 
     def _note_echoes(self, reply: Turn) -> None:
         from memlib.search import KeywordIndex  # loads FAISS, which importing and exporting do not need
 
-        terms = KeywordIndex().terms
-        said = set(terms(reply.text))
-        shown = [turn for id in dict.fromkeys(reply.written_from) for turn in self._select_turns("AND id = ?", id)]
-        if echoed := [turn for turn in shown if not said.isdisjoint(terms(turn.text))]:
-            self.put_blobs(ECHOES, [(Entry.from_turns([reply, *echoed], "echo", ""), b"")])
+        terms, echoed = KeywordIndex().terms, dict[str, Turn]()
+        for entry in reply.written_from:
+            # A summary comes from many turns. Only those count that gave it a word which the reply repeats.
+            repeated = set(terms(reply.text)) & set(terms(entry.text))
+            sources = (turn for id in entry.sources if repeated for turn in self._select_turns("AND id = ?", id))
+            echoed |= {turn.id: turn for turn in sources if not repeated.isdisjoint(terms(turn.text))}
+        if echoed:
+            self.put_blobs(ECHOES, [(Entry.from_turns([reply, *echoed.values()], "echo", ""), b"")])
 
     def turns(self) -> list[Turn]:
         """In order of time, and of arrival within one time."""
@@ -148,7 +151,10 @@ class Store:
         return [user for (user,) in self._rows("SELECT DISTINCT user FROM turns")]
 
     def holds(self, turn_ids: Iterable[str]) -> bool:
-        return all(self._rows(f"SELECT {TURN_KEY}", self.user, id)[0][0] for id in turn_ids)
+        return all(map(self._key, turn_ids))
+
+    def _key(self, turn_id: str) -> int | None:
+        return self._rows(f"SELECT {TURN_KEY}", self.user, turn_id)[0][0]
 
     def _select_turns(self, clause: str, *values: str) -> list[Turn]:
         rows = self._rows(f"SELECT {TURN_FIELDS} FROM turns WHERE user = ? {clause}", self.user, *values)
@@ -209,15 +215,16 @@ class Store:
         """
         if isinstance(turn_ids, str):
             raise MemlibError(f"forget takes a list of turn ids: write [{turn_ids!r}].")
-        with_echoes = f"""WITH RECURSIVE erased (key) AS (
-                SELECT {TURN_KEY}
+        with_echoes = """WITH RECURSIVE erased (key) AS (
+                SELECT value FROM json_each(?)
                 UNION SELECT reply.turn FROM erased
                     JOIN sources AS echoed ON echoed.turn = erased.key
                     JOIN entries ON entries.key = echoed.entry AND scope = ?
                     JOIN sources AS reply ON reply.entry = echoed.entry AND reply.position = 0)
             SELECT key FROM erased WHERE key IS NOT NULL"""
         with self.transaction():
-            keys = {key for id in turn_ids for key in self._rows(with_echoes, self.user, id, ECHOES)}
+            asked = [self._key(id) for id in turn_ids]
+            keys = self._rows(with_echoes, json.dumps(asked), ECHOES)
             self._db.executemany("DELETE FROM turns WHERE key = ?", keys)
         # secure_delete misses the copies that a page split leaves behind.
         self._rows("VACUUM")

@@ -60,21 +60,21 @@ class Chat:
             exchange = replace(exchange, reply=(exchange.reply + piece).lstrip())
             yield exchange
         if remember:
-            in_prompt = (ids[0], *(id for entry in self._told(recall, now) for id in entry.sources))
-            reply = Turn(ids[1], "assistant", exchange.reply, now, written_from=in_prompt)
-            turns = [Turn(ids[0], self.name, message, now), reply]
+            asked = Turn(ids[0], self.name, message, now)
+            in_prompt = (Entry.from_turns([asked]), *reading.shown, *self._overviews(recall, now))
+            turns = [asked, Turn(ids[1], "assistant", exchange.reply, now, written_from=in_prompt)]
             self.memory.observe(turns)
             if self._store:
                 self._store.add_turns(turns)
             call_optional(self.memory, "reinforce", replace(recall, entries=reading.shown), now=now)
             self._spoken.append(now)
 
-    def _told(self, recall: Recall, now: datetime) -> list[Entry]:
-        """The entries recalled, and any others that the context holds, such as a portrait."""
-        if recall.context == Recall.of(recall.entries).context:
-            return list(recall.entries)
-        held = call_optional(self.memory, "entries", now=now) or []
-        return [*recall.entries, *(entry for entry in held if one_line(entry.text) in recall.context)]
+    def _overviews(self, recall: Recall, now: datetime) -> list[Entry]:
+        """What the context holds beside the recalled entries, such as a portrait."""
+        if recall.context in ("", Recall.of(recall.entries).context):
+            return []
+        held, recalled = call_optional(self.memory, "entries", now=now) or [], {entry.id for entry in recall.entries}
+        return [entry for entry in held if entry.id not in recalled and one_line(entry.text) in recall.context]
 
     def _next_moment(self, day: date) -> datetime:
         """Noon, or just after the last thing said that day, so that all of the day so far can be recalled."""

@@ -15,6 +15,7 @@ class Case:
 EXERCISES = {
     "best_k": [
         Case(([0.1, 0.9, 0.5], 2), [1, 2], "Return positions, highest score first."),
+        Case(([0.1, 0.5, 0.9], 2), [2, 1], "Order them by score, not by position."),
         Case(([0.3], 5), [0], "There may be fewer than k memories."),
         Case(([0.3, 0.4], 0), [], "A slice [-0:] is the whole list."),
     ],

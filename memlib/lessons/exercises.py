@@ -18,10 +18,9 @@ def verdict(function: Callable[..., Any]) -> str:
         call = f"{name}({', '.join(map(repr, case.arguments))})"
         try:
             answer = _plain(function(*copy.deepcopy(case.arguments)))
-        except (TypeError, AttributeError) as error:
-            return f"✗ {call} raised {error!r}. The arguments are plain Python values, not arrays or tensors."
         except Exception as error:
-            return f"✗ {call} raised {error!r}. {case.hint}"
+            types = " The arguments are plain Python values." * isinstance(error, TypeError | AttributeError)
+            return f"✗ {call} raised {error!r}.{types} {case.hint}"
         if answer is None and number == 0:
             return "Not solved yet."
         if not _same(answer, expected := _plain(case.expected)):

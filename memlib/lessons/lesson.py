@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,15 +19,18 @@ from memlib.models.scales import scale_named
 from memlib.paths import DATA, PACKAGE, RESULTS, RUNS, cache_folder, replacing
 
 Size = TypeVar("Size")
-# The code that can move a score. Plots, widgets and commands cannot.
+# The code and phrases that can move a score. Plots and widgets cannot.
 SCORING_CODE = ["*.py", "datasets/**/*.py", "evaluation/*.py", "methods/**/*.py", "models/*.py"]
 SCORING_CODE += ["lessons/*/*study.py", "lessons/*/contest.py"]
 
 
-@cache
 def code_digest() -> str:
-    files = [*(file for pattern in SCORING_CODE for file in PACKAGE.glob(pattern)), *DATA.glob("phrases/**/*.*")]
-    return joblib.hash([file.read_bytes() for file in sorted(files)])[:12]
+    files = [*(file for pattern in SCORING_CODE for file in PACKAGE.glob(pattern)), *DATA.glob("phrases/**/*.toml")]
+    return joblib.hash([file.read_bytes() for file in sorted(files) if file.parent.name != ".ipynb_checkpoints"])[:12]
+
+
+# Taken on import, since this process does not run what is edited later.
+CODE_DIGEST = code_digest()
 
 
 class Lesson:
@@ -71,7 +74,7 @@ class Lesson:
     @property
     def cache(self) -> Path:
         """For finished work. A change of code or of models starts a new folder, so that nothing old passes for new."""
-        return cache_folder() / "lessons" / f"{code_digest()}-{joblib.hash(repr(self.scale))[:8]}"
+        return cache_folder() / "lessons" / f"{CODE_DIGEST}-{joblib.hash(repr(self.scale))[:8]}"
 
     @property
     def resume_in(self) -> Path | None:

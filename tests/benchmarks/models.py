@@ -1,6 +1,7 @@
 """Answering, scoring, chatting and tuning, each with how far its result is from the plain way's."""
 
 import time
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -55,7 +56,7 @@ def chatting():
     plain.generate(torch.tensor([[1, 2]]), max_new_tokens=2)
     with torch.no_grad():
         yield _scoring(model, plain)
-        yield _decoding(model, plain)
+        yield *_decoding(model, plain), _reply_quality(model, plain)
         yield from (_tenth_turn(model, plain, kind) for kind in (Hybrid, Recent))
 
 
@@ -86,19 +87,33 @@ def _decoding(model, plain, count=48):
     return "Decode a token of a chat reply", ours / (count - 1), theirs / (count - 1)
 
 
+def _reply_quality(model, plain):
+    """Streamed as a chat is, so through the same kernels."""
+    reader, scores = Reader(model, replace(CHAT, max_tokens=20)), []
+    for trial in (trial for user in USERS[:6] for trial in ask(Dense(), user, k=3) if not trial.question.options):
+        reading = reader.prepare(trial.question.text, trial.recall, trial.question.time)
+        ids = model.prompt_ids(reading.prompt)
+        theirs = plain.generate(torch.tensor([ids]), max_new_tokens=20)[0, len(ids) :]
+        replies = "".join(reader.stream(reading)), model.tokenizer.decode(theirs, skip_special_tokens=True)
+        scores.append([score_answer(trial.question, reply)["correct"] for reply in replies])
+    ours, theirs = np.mean(scores, 0)
+    return f"{ours:.3f} correct against {theirs:.3f}, on {len(scores)} questions"
+
+
 def _tenth_turn(model, plain, kind):
     """Ours includes the recall. Plain reads the same prompt from its start, and nothing else."""
-    chat, messages = Chat(kind(), Reader(model, CHAT), k=5), [turn.text for turn in USER.turns if turn.role == "user"]
-    for message in messages[:9]:
-        chat.say(message, NOW)
     ours, theirs = [], []
-    for number, message in enumerate(messages[9:14]):
-        started, stream = time.perf_counter(), chat.stream(message, NOW + timedelta(minutes=number + 1))
-        exchange = next(one for one in stream if one.reply)
-        ours.append(time.perf_counter() - started)
-        list(stream)
-        ids = torch.tensor([model.tokenizer.encode(exchange.prompt)])
-        theirs.append(seconds(lambda ids: plain.generate(ids, max_new_tokens=1), [ids]))
+    for user in USERS[:4]:
+        chat = Chat(kind(), Reader(model, CHAT), k=5)
+        for number, message in enumerate([turn.text for turn in user.turns if turn.role == "user"][:14]):
+            started, stream = time.perf_counter(), chat.stream(message, NOW + timedelta(minutes=number))
+            exchange = next(one for one in stream if one.reply)
+            waited = time.perf_counter() - started
+            list(stream)
+            if number >= 9:
+                ids = torch.tensor([model.tokenizer.encode(exchange.prompt)])
+                ours.append(waited)
+                theirs.append(seconds(lambda ids: plain.generate(ids, max_new_tokens=1), [ids]))
     return f"First token of chat turns 10 to 14, with {kind.__name__}", np.mean(ours), np.mean(theirs)
 
 

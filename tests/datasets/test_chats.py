@@ -271,7 +271,8 @@ def test_a_damaged_export_is_read_or_explained_and_never_crashes(saved, seed):
         assert report.imported == len(turns) and all(turn.text for turn in turns)
 
 
-def test_a_log_that_names_the_account_in_every_row_keeps_the_assistant_apart(saved):
-    log = "user,role,content,time\nalice,user,Hello,2024-05-02\nalice,assistant,I adore jazz,2024-05-02\n"
+@pytest.mark.parametrize(("account", "role"), [("alice", "assistant"), ("alice", "model"), ("Human", "assistant")])
+def test_a_log_that_names_the_account_in_every_row_keeps_the_assistant_apart(saved, account, role):
+    log = f"user,role,text,time\n{account},user,Hello,2024-05-02\n{account},{role},I adore jazz,2024-05-02\n"
     turns, _ = read_chats(saved(log, "log.csv"))
-    assert [turn.line for turn in turns] == ["alice: Hello", "assistant: I adore jazz"]
+    assert [turn.line for turn in turns] == [f"{account}: Hello", "assistant: I adore jazz"]

@@ -7,7 +7,7 @@ from memlib import MemoryBank
 from memlib.lessons.chat import Chat
 from memlib.lessons.chat_widget import ChatWidget, draw_exchange
 from memlib.lessons.look import png
-from memlib.methods.baselines import Dense
+from memlib.methods.baselines import Dense, FullContext
 from memlib.models.language import LanguageModel
 from memlib.models.reader import CHAT, Reader
 from memlib.store import Store
@@ -83,6 +83,15 @@ def test_a_reply_that_repeats_the_portrait_is_erased_with_its_source(reader, tin
     Chat(bank, reader, k=0).say("Hello", day(5).date())
     bank.forget(["1"])
     assert [entry.text for entry in bank.entries(now=day(9))] == ["user: Hello"]
+
+
+def test_a_reply_stays_if_the_turn_was_cut_from_its_prompt(reader):
+    reader, memory = Saying(reader.model, CHAT, budget=300), FullContext()
+    memory.observe([said("long", "word " * 400), said("cut", "My doctor had good news.", 2)])
+    reader.words = "Have a good day!"
+    Chat(memory, reader).say("Bye", day(5).date())
+    memory.forget(["cut"])
+    assert memory.entries(now=day(9))[-1].text == "assistant: Have a good day!"
 
 
 def test_what_was_shown_is_reinforced(reader):

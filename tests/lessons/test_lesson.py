@@ -3,7 +3,7 @@ import pytest
 
 from memlib import MemlibError
 from memlib.evaluation.results import recorded
-from memlib.lessons.lesson import Lesson
+from memlib.lessons.lesson import Lesson, code_digest
 
 ROWS = pd.DataFrame({"method": "dense", "seed": 0, "user": ["a", "b"], "question": "q", "correct": [1.0, 0.0]})
 
@@ -43,5 +43,15 @@ def test_a_kept_table_is_made_again_for_other_models_or_code(monkeypatch, tmp_pa
         return len(made)
 
     assert [keep("full"), keep("full"), keep("gpu"), keep("full", reader_model="mine")] == [1, 1, 2, 3]
-    monkeypatch.setattr("memlib.lessons.lesson.code_digest", lambda: "edited")
+    monkeypatch.setattr("memlib.lessons.lesson.CODE_DIGEST", "edited")
     assert keep("full") == 4
+
+
+def test_the_digest_follows_methods_and_not_plots_or_jupyters_backups(monkeypatch, tmp_path):
+    monkeypatch.setattr("memlib.lessons.lesson.PACKAGE", tmp_path)
+    digests = [code_digest()]
+    for name in ("lessons/plots.py", "methods/.ipynb_checkpoints/loss-checkpoint.py", "methods/prime/loss.py"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("changed = True")
+        digests.append(code_digest())
+    assert digests[0] == digests[1] == digests[2] != digests[3]

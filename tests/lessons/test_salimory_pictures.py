@@ -73,7 +73,7 @@ def test_a_trace_sets_each_line_about_the_evidence_beside_the_right_one():
     episodes = [episode_for(user, user.asking(kind).questions[0], encoder) for kind in ("update", "never_said")]
     rollouts = [scripted_rollout(one, encoder, link="add") for one in episodes]
     rows = trace(rollouts[0])
-    assert rows["Role"].tolist().count("filter") == 2 and ["add", "retire"] in rows.iloc[:, 2:].to_numpy().tolist()
+    assert rows["Role"].tolist().count("filter") == 2 and ["add", "✗ retire"] in rows.iloc[:, 2:].to_numpy().tolist()
     shown = FaultWidget(rollouts)
     shown.question.value = 1
     assert "it was never said" in shown.table.value and ">filter<" not in shown.table.value

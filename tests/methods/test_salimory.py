@@ -192,3 +192,11 @@ def test_a_missing_adapter_is_named(tmp_path):
 def test_a_chinese_query_is_refused_by_the_english_encoder():
     with pytest.raises(MemlibError, match="English only"):
         SaliMory(policy=ScriptedPolicy()).recall("我对什么过敏", now=NOW)
+
+
+def test_an_open_memory_reads_its_turns_again_once_its_policy_is_trained():
+    memory = SaliMory(policy=ScriptedPolicy())
+    memory.observe([said("a", "I play the oboe.")])
+    assert memory.entries(now=NOW)
+    memory.policy.name, memory.policy.steps["keep"] = "trained", lambda _: "drop"
+    assert not memory.entries(now=NOW)

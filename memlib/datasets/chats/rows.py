@@ -59,7 +59,9 @@ def row_messages(row: Mapping[str, Any], place: str, skipped: Skipped, session: 
     fields = {_plain(name): value for name, value in row.items()}
     field, role = partial(_first, fields), str(fields.get("role") or "")
     # Beside a name, Developer or Model is someone's job, unless it is written as an API writes it.
-    is_job = field(SPEAKER[:-1]) and not (role.islower() and "content" in fields)
+    is_job = (field(SPEAKER[:-2]) or (field(("user",)) and role != "model")) and not (
+        role.islower() and "content" in fields
+    )
     role = "" if is_job and role.lower() in ("developer", "model", "function") else role.lower()
     if reason := UNSEEN_ROLES.get(role) or (not field(TEXT) and field(("toolcalls", "functioncall")) and TOOL_USE):
         skipped[reason] += 1
@@ -74,8 +76,8 @@ def row_messages(row: Mapping[str, Any], place: str, skipped: Skipped, session: 
         if day and time != day and (clock := CLOCK.fullmatch(str(time))):
             time = f"{day} {clock[1]}"
         role = ROLES.get(role) or ROLES.get("" if speaker == "Ai" else str(speaker).lower(), "")
-        if role == "assistant" and field(("user",)) and not field(SPEAKER[:-2]):
-            speaker = "assistant" if str(speaker).lower() not in ROLES else speaker  # `user` is whose chat it is
+        if role == "assistant" and not field(SPEAKER[:-2]) and ROLES.get(str(speaker).lower()) != role:
+            speaker = "assistant"  # the column `user` says whose chat it is
         session = session if own_session is None else str(own_session)
         yield Message(place, str(speaker), text, time, session, role, None if id is None else str(id))
 

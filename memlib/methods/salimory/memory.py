@@ -59,8 +59,8 @@ class SaliMory:
         self.policy, self.encoder = policy or Policy(), encoder if isinstance(encoder, Encoder) else Encoder(encoder)
         self.stores, self.working_slots, self.second_look = tuple(stores), working_slots, second_look
         self.decisions: list[Decision] = []
-        self._store, self._scope = Store(store, user), f"salimory {self.policy.name} {self.encoder.name}"
-        self._version: int | None = None
+        self._store = Store(store, user)
+        self._version: tuple[int, str] | None = None  # the store's, and the scope
         self._vectors: dict[Note, np.ndarray] = {}
         self._links: Links = {}
         self._start_over()
@@ -84,6 +84,10 @@ class SaliMory:
         self.decisions = []
         self._load()
         self._version = None
+
+    @property
+    def _scope(self) -> str:
+        return f"salimory {self.policy.name} {self.encoder.name}"
 
     def _empty(self) -> Stores:
         return Stores(self.encoder.width, self.stores, self.working_slots)
@@ -115,7 +119,8 @@ class SaliMory:
 
     def _catch_up(self, new: Sequence[Turn] = ()) -> None:
         """Read the new turns, and whatever other methods and processes have stored, saving as it goes."""
-        version, known, self._version = self._store.version(), self._version, None  # stays None if this is cut short
+        version = self._store.version(), self._scope  # the policy may have been trained since
+        known, self._version = self._version, None  # stays None if this is cut short
         unread = new if version == known else self._load()
         for turns in progress(chunks(unread, TURNS_A_SAVE), "Reading"):
             self._read(turns)
