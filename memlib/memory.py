@@ -28,6 +28,10 @@ def spell_date(time: date) -> str:
     return f"{time.day} {time:%B %Y}"
 
 
+def usual_role(speaker: str) -> str:
+    return "assistant" if speaker.lower() == "assistant" else "user"
+
+
 def one_line(text: str) -> str:
     return " ".join(text.split())
 
@@ -48,14 +52,14 @@ class Turn:
         for name, kind in {"id": str, "speaker": str, "text": str, "time": datetime}.items():
             if not isinstance(getattr(self, name), kind):
                 raise MemlibError(f"A turn's {name} must be a {kind.__name__}, not {getattr(self, name)!r}.")
-        if not all(isinstance(entry, Entry) for entry in self.written_from):
+        if self.written_from and not all(isinstance(entry, Entry) for entry in self.written_from):
             raise MemlibError(f"written_from takes entries, such as a recall's, not {self.written_from!r}.")
         if SURROGATE.search(self.id + self.speaker + self.text):
             raise MemlibError(f"The turn {self.id!r} holds a broken character. Check the encoding of its source.")
         if self.session is not None:
             object.__setattr__(self, "session", str(self.session))
         if not self.role:
-            object.__setattr__(self, "role", "assistant" if self.speaker.lower() == "assistant" else "user")
+            object.__setattr__(self, "role", usual_role(self.speaker))
         if self.role not in ("user", "assistant"):
             raise MemlibError(f"A turn's role is 'user' or 'assistant', not {self.role!r}.")
 

@@ -20,25 +20,36 @@ def attend(
         if query.shape[2] == 1:
             return _products(query * scaling, key, value, bias, attention_mask), None
         fused_is_slow = bias is not None or query.dtype == torch.bfloat16
+        if fused_is_slow and bias is None and _is_one_prompt(module, query, key, attention_mask, options):
+            return _in_strips(query * scaling, key, value, attention_mask), None
         if fused_is_slow and attention_mask is not None and key.shape[2] <= LONGEST:
             # A whole batch's scores are too large for the processor's cache; one row's are not.
             bias = None if bias is None else bias.contiguous()
             rows = zip(*(part.split(1) for part in (query * scaling, key, value, attention_mask)), strict=True)
             return torch.cat([_products(q, k, v, bias, mask) for q, k, v, mask in rows]), None
-        is_causal = options.get("is_causal") is not False and getattr(module, "is_causal", False)
-        is_whole_prompt = attention_mask is None and bias is None and query.shape[2] == key.shape[2]
-        if fused_is_slow and is_causal and is_whole_prompt and not query.requires_grad:
-            return _in_strips(query * scaling, key, value), None
     return _sdpa(module, query, key, value, attention_mask, **options)
 
 
-def _in_strips(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+def _is_one_prompt(module: Any, query: torch.Tensor, key: torch.Tensor, mask: Any, options: dict[str, Any]) -> bool:
+    """Whether a causal model is reading a prompt with no padding, or the rest of one, outside training."""
+    if query.requires_grad or options.get("is_causal") is False or not getattr(module, "is_causal", False):
+        return False
+    if mask is None:
+        return query.shape[2] == key.shape[2]
+    return len(query) == 1 and mask.dtype == torch.bool and query.shape[2] < key.shape[2] and bool(mask[0, 0, -1, -1])
+
+
+def _in_strips(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any) -> torch.Tensor:
     """Causal attention for a few queries at a time, which skips the keys after them and stays in the cache."""
-    strips, end = [], 0
+    strips, past = [], key.shape[2] - query.shape[2]
+    end = past
     for own in query.tensor_split(-(-query.shape[2] // STRIP), 2):
         start, end = end, end + own.shape[2]
-        later = own.new_full((end - start, end), -torch.inf).triu(start + 1)
-        strips.append(_products(own, key[:, :, :end], value[:, :, :end], None, later))
+        if mask is None:
+            hidden = own.new_full((end - start, end), -torch.inf).triu(start + 1)
+        else:
+            hidden = mask[..., start - past : end - past, :end]
+        strips.append(_products(own, key[:, :, :end], value[:, :, :end], None, hidden))
     return torch.cat(strips, 1)
 
 

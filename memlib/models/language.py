@@ -126,9 +126,11 @@ class LanguageModel:
 
     def _request(self, prompt: Prompt, *settings: Any) -> str:
         """All that a reply depends on, so that weights retrained in the same folder are not served old replies."""
-        weights = [fingerprint(source) for source in (self.name, prompt.adapter) if source]
         soft_prompt = None if prompt.soft_prompt is None else prompt.soft_prompt.tolist()
-        return repr((weights, self.render(prompt), soft_prompt, settings))
+        return repr((self._weights(prompt), self.render(prompt), soft_prompt, settings))
+
+    def _weights(self, prompt: Prompt) -> list[str]:
+        return [fingerprint(source) for source in (self.name, prompt.adapter) if source]
 
     def _batches(self, prompts: dict[str, Prompt]) -> list[list[str]]:
         """Longest first, so that little is padded. A batch shares one adapter."""
@@ -153,8 +155,8 @@ class LanguageModel:
             if "seed" in decoding:
                 torch.manual_seed(zlib.crc32(f"{settings.pop('seed')} {self.render(prompts[0])}".encode()))
             inputs = self._after_shared_start(prompts) or self._inputs(prompts)
-            with one_token_at_a_time(network):
-                output = network.generate(**inputs, **settings)
+            with one_token_at_a_time(network), self._after_earlier_prompt(prompts) as resumed:
+                output = network.generate(**inputs, **resumed, **settings)
         given = 1 if network.config.is_encoder_decoder else inputs["attention_mask"].shape[1] * ("input_ids" in inputs)
         seconds = (time.perf_counter() - started) / len(prompts)
         stops = network.generation_config.eos_token_id
@@ -250,6 +252,15 @@ class LanguageModel:
         cache.batch_repeat_interleave(len(rows))
         ids, mask = torch.cat([start.expand(len(rows), -1), ids], 1), pad(mask, (len(shared), 0), value=1)
         return {"input_ids": ids, "attention_mask": mask, "cache": cache}
+
+    @contextmanager
+    def _after_earlier_prompt(self, prompts: Sequence[Prompt]) -> Iterator[dict[str, Any]]:
+        [prompt, *others] = prompts
+        if others or not prompt.earlier or prompt.soft_prompt is not None or self.network.config.is_encoder_decoder:
+            yield {}
+        else:
+            with prompt.earlier.reading(self.prompt_ids(prompt), self.network, self._weights(prompt)) as cache:
+                yield {"cache": cache}
 
     def _pad(self, rows: list[torch.Tensor], side: str) -> tuple[torch.Tensor, torch.Tensor]:
         masks = [torch.ones(len(row), dtype=torch.long) for row in rows]

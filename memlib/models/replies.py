@@ -4,7 +4,7 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ class Prompt:
     opening: str = ""  # the first words of the reply, for the model to continue
     adapter: str | None = None
     soft_prompt: Any = None
+    earlier: Any = field(default=None, repr=False, compare=False)  # its conversation's PromptCache
 
 
 @dataclass(frozen=True)

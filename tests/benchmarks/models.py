@@ -88,16 +88,18 @@ def _decoding(model, plain, count=48):
 
 
 def _reply_quality(model, plain):
-    """Streamed as a chat is, so through the same kernels."""
-    reader, scores = Reader(model, replace(CHAT, max_tokens=20)), []
-    for trial in (trial for user in USERS[:6] for trial in ask(Dense(), user, k=3) if not trial.question.options):
+    """Streamed as a chat is, so through the same kernels. The opening makes the answer come in a few tokens."""
+    reader, scores = Reader(model, replace(CHAT, opening="The answer is", max_tokens=8)), []
+    for trial in (trial for user in USERS[:12] for trial in ask(Dense(), user, k=3) if not trial.question.options):
         reading = reader.prepare(trial.question.text, trial.recall, trial.question.time)
         ids = model.prompt_ids(reading.prompt)
-        theirs = plain.generate(torch.tensor([ids]), max_new_tokens=20)[0, len(ids) :]
-        replies = "".join(reader.stream(reading)), model.tokenizer.decode(theirs, skip_special_tokens=True)
+        theirs = plain.generate(torch.tensor([ids]), max_new_tokens=8)[0, len(ids) :]
+        ours = "".join(reader.stream(reading)).removeprefix(reading.prompt.opening)
+        replies = ours, model.tokenizer.decode(theirs, skip_special_tokens=True)
         scores.append([score_answer(trial.question, reply)["correct"] for reply in replies])
-    ours, theirs = np.mean(scores, 0)
-    return f"{ours:.3f} correct against {theirs:.3f}, on {len(scores)} questions"
+    ours, theirs = np.transpose(scores)
+    counts = f"{len(scores)} questions ({sum(ours > theirs)} won, {sum(ours < theirs)} lost)"
+    return f"{ours.mean():.3f} correct against {theirs.mean():.3f}, on {counts}"
 
 
 def _tenth_turn(model, plain, kind):

@@ -33,3 +33,14 @@ def test_a_whole_prompt_matches_the_fused_kernel(tokens, is_causal):
     module = SimpleNamespace(num_key_value_groups=3, is_causal=is_causal)
     ours, theirs = (way(module, query, key, value, None, scaling=0.3)[0] for way in (attend, sdpa_attention_forward))
     assert torch.allclose(ours, theirs, atol=0.06)
+
+
+def test_the_rest_of_a_prompt_matches_the_fused_kernel():
+    torch.manual_seed(0)
+    past, tokens = 20, STRIP + 9
+    query = torch.randn(1, 6, tokens, 8, dtype=torch.bfloat16)
+    key, value = torch.randn(2, 1, 2, past + tokens, 8, dtype=torch.bfloat16)
+    mask = torch.ones(1, 1, tokens, past + tokens, dtype=torch.bool).tril(past)
+    module = SimpleNamespace(num_key_value_groups=3, is_causal=True)
+    ours, theirs = (way(module, query, key, value, mask, scaling=0.3)[0] for way in (attend, sdpa_attention_forward))
+    assert torch.allclose(ours, theirs, atol=0.06)

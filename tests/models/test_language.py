@@ -10,6 +10,7 @@ from peft import LoraConfig, get_peft_model
 from memlib import MemlibError
 from memlib.models import language
 from memlib.models.language import LanguageModel, load_network
+from memlib.models.prompt_cache import PromptCache
 from memlib.models.replies import Prompt
 
 PROMPTS = [
@@ -196,3 +197,21 @@ def test_weights_rewritten_in_the_same_folder_are_used(causal, tmp_path):
     torch.manual_seed(3)
     type(causal.network)(causal.network.config).save_pretrained(causal.name)
     assert texts(cached, [QUESTION]) != before
+
+
+def test_a_conversation_reads_only_what_is_new_and_replies_the_same(causal, tmp_path):
+    tuned = get_peft_model(load_network(causal.name), LoraConfig(target_modules="all-linear", init_lora_weights=False))
+    tuned.save_pretrained(tmp_path / "adapter")
+    system = "You are a warm and curious assistant who knows me well."
+    prompts = [Prompt("Hi", system), Prompt("Where do I live?", system), Prompt("Where do I live?", system)]
+    prompts += [Prompt("Hi", system, adapter=str(tmp_path / "adapter")), Prompt("Hi", system)]
+    expected, earlier, read = [causal.generate([one], 6)[0].text for one in prompts], PromptCache(), []
+    for prompt, reply in zip(prompts, expected, strict=True):
+        lengths = []
+        with causal.network.get_input_embeddings().register_forward_pre_hook(
+            lambda _, ids, lengths=lengths: lengths.append(ids[0].shape[1])
+        ):
+            assert "".join(causal.stream(replace(prompt, earlier=earlier), 6)).strip() == reply
+        read.append(lengths[0])
+    whole = [len(causal.prompt_ids(one)) for one in prompts]
+    assert read[0] == whole[0] and 1 < read[1] < whole[1] and read[2] == 1 and read[3:] == whole[3:]

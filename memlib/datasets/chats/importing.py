@@ -12,7 +12,7 @@ from memlib.datasets.chats.files import EXPORTED, file_messages
 from memlib.datasets.chats.messages import Message, Skipped
 from memlib.datasets.chats.times import read_time, settle_order
 from memlib.errors import MemlibError
-from memlib.memory import SURROGATE, Turn, instant
+from memlib.memory import SURROGATE, Turn, instant, usual_role
 from memlib.paths import user_path
 from memlib.progress import progress
 from memlib.store import Store, StorePath
@@ -100,4 +100,4 @@ def export_lines(store: Store) -> Iterator[str]:
     """JSON Lines, oldest first. `role` is there only where the speaker does not imply it."""
     for turn in store.turns():
         row = {name: getattr(turn, name) for name in EXPORTED} | {"time": turn.time.isoformat()}
-        yield json.dumps(row if replace(turn, role="") == turn else row | {"role": turn.role})
+        yield json.dumps(row if turn.role == usual_role(turn.speaker) else row | {"role": turn.role})
