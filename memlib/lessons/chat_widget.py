@@ -99,7 +99,7 @@ class ChatWidget(widgets.HBox):
 
     def _explain(self, exchange: Exchange) -> None:
         rows = [
-            (f"{entry.score:.2f}", entry.line + ("" if entry in exchange.shown else " (cut from the prompt)"))
+            (f"{entry.score:.2f}", entry.line + ("" if entry in exchange.shown else " (not in the prompt)"))
             for entry in exchange.recalled
         ]
         self.recalled.value = markup.table(["Score", "Recalled"], rows or [("", "Nothing")])

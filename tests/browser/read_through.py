@@ -17,6 +17,8 @@ FAULTS = (
 USES = {
     ".widget-text input[type=text]": lambda box: box.fill("I have gone off coffee. What do I drink now?") or box.blur(),
     ".widget-textarea textarea": lambda box: box.fill(box.input_value() + "\nI have gone off coffee."),
+    ".widget-text input[type=number]": lambda box: box.fill("2") or box.blur(),
+    ".widget-datepicker input": lambda box: box.fill("2024-06-01"),
     ".noUi-handle": lambda handle: handle.press("ArrowRight") or handle.press("ArrowRight"),
     ".widget-checkbox input": lambda box: box.click() or settle(box.page) or box.click(),
     ".widget-dropdown select, .widget-select select": lambda menu: menu.select_option(index=last_option(menu)),
