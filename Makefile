@@ -1,6 +1,5 @@
-PYTHON ?= python3
-# Pinned here and not in constraints.txt, because environment.yml takes them from conda-forge.
-COMPILED := faiss-cpu==1.16.1 numpy==2.4.6 torch==2.13.0
+NEEDED := $(shell cat .python-version)
+PYTHON ?= $(shell command -v python$(NEEDED) || echo python3)
 
 # Inside the conda environment, use it. Anywhere else, make .venv.
 ifeq ($(CONDA_DEFAULT_ENV),memlib)
@@ -27,7 +26,11 @@ lint: $(INSTALLED)
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab --notebook-dir=. notebooks/00_start_here.ipynb
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt $(COMPILED) --editable ".[test]"
+IS_NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < ($(subst .,$(shell echo ,),$(NEEDED))))' 2>/dev/null
+TOO_OLD = The workbook needs Python $(NEEDED), and $(PYTHON) is not that. Install it, or run: make PYTHON=/path/to/python$(NEEDED)
+
+.venv/installed: pyproject.toml .python-version
+	$(if $(shell $(PYTHON) $(IS_NEW_ENOUGH) && echo yes),,$(error $(TOO_OLD)))
+	@.venv/bin/python $(IS_NEW_ENOUGH) || $(PYTHON) -m venv --clear .venv
+	.venv/bin/python -m pip install --quiet --editable ".[test]"
 	touch $@

@@ -1,14 +1,11 @@
-# Python, PyTorch and FAISS come from conda-forge, where they share one OpenMP. pip adds the rest.
+# conda gives Python. The libraries come from pip, at the versions in pyproject.toml.
 name: memlib
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.11
-  - pytorch-cpu=2.13
-  - faiss-cpu>=1.10
+  - python=3.15
   - make
   - pip
   - pip:
-      - --constraint constraints.txt
       - --editable .[test]
