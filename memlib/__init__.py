@@ -1,23 +1,30 @@
-"""The shared code of the LLM memory workbook."""
+"""The shared code of the LLM memory workbook. The methods need torch, which loads only when one of them is used."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+import sys
 
 from memlib.errors import MemlibError
 from memlib.memory import Entry, Memory, Recall, Turn
+lazy from memlib.chat import Chat
+lazy from memlib.methods.hybrid import Hybrid
+lazy from memlib.methods.memorybank import MemoryBank
+lazy from memlib.methods.preflstm import PrefLSTM
+lazy from memlib.methods.prime import Prime
+lazy from memlib.methods.salimory import SaliMory
+lazy from memlib.paths import share_openmp
 
-if TYPE_CHECKING:
-    from memlib.methods.hybrid import Hybrid
-    from memlib.methods.memorybank import MemoryBank
-    from memlib.methods.preflstm import PrefLSTM
-    from memlib.methods.prime import Prime
-    from memlib.methods.salimory import SaliMory
+__all__ = [
+    "Chat",
+    "Entry",
+    "Hybrid",
+    "MemlibError",
+    "Memory",
+    "MemoryBank",
+    "PrefLSTM",
+    "Prime",
+    "Recall",
+    "SaliMory",
+    "Turn",
+]
 
-__all__ = ["Entry", "Hybrid", "MemlibError", "Memory", "MemoryBank", "PrefLSTM", "Prime", "Recall", "SaliMory", "Turn"]
-
-
-def __getattr__(name: str) -> type:
-    # Methods need torch, which takes seconds to load.
-    if name in ("Hybrid", "MemoryBank", "PrefLSTM", "Prime", "SaliMory"):
-        return getattr(import_module(f"memlib.methods.{name.lower()}"), name)
-    raise AttributeError(f"module 'memlib' has no attribute {name!r}")
+if sys.platform == "darwin":
+    share_openmp()

@@ -67,7 +67,8 @@ def _add_evaluate(commands: Any) -> None:
     command.add_argument("--writer", default=CHAT_MODEL, metavar="MODEL", help=f"summarises: {MODEL}")
     command.add_argument("--encoder", metavar="MODEL", help="embeds (default: MiniLM, in the file's language)")
     command.add_argument("--budget", type=int, default=512, metavar="TOKENS", help="of a prompt (default: 512)")
-    command.add_argument("--no-cache", action="store_true", help="keep no model output on disk, and do not resume")
+    keeping = "keep model output on disk, so that a run resumes (default: only for the published benchmark files)"
+    command.add_argument("--cache", action=argparse.BooleanOptionalAction, help=keeping)
     command.set_defaults(action=evaluate)
 
 
@@ -87,6 +88,8 @@ def _add_chats(commands: Any) -> None:
     command.add_argument("file", metavar="FILE")
     command.add_argument("--date-order", choices=("dmy", "mdy", "ymd"), help="how to read a date such as 03/04/24")
     command.add_argument("--encoding", help="such as cp1252, for a file that is not in Unicode")
+    command.add_argument("--timezone", metavar="ZONE", help="where you were (default: this machine's zone)")
+    command.add_argument("--include-erased", action="store_true", help="also store turns that you have forgotten")
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.set_defaults(action=chats.import_file)
 

@@ -18,10 +18,13 @@ def instant(time: datetime) -> float:
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
 
+def on_either_clock(moment: datetime) -> datetime:
+    """Late enough to see all that was said by then, whether it was stored with a zone or as the clock showed it."""
+    return max(moment, moment.replace(tzinfo=None), key=instant)
+
+
 def present() -> datetime:
-    """For the chat front ends: late enough to see all that has been said, whether it was stored with a zone or not."""
-    now = datetime.now()
-    return max(now.astimezone(), now, key=instant)
+    return on_either_clock(datetime.now().astimezone())
 
 
 def spell_date(time: date) -> str:
@@ -46,7 +49,7 @@ class Turn:
     time: datetime
     session: str | None = None
     role: str = ""
-    written_from: tuple["Entry", ...] = field(default=(), repr=False, compare=False)  # what was in a reply's prompt
+    written_from: tuple[Entry, ...] = field(default=(), repr=False, compare=False)  # what was in a reply's prompt
 
     def __post_init__(self) -> None:
         for name, kind in {"id": str, "speaker": str, "text": str, "time": datetime}.items():
@@ -67,6 +70,11 @@ class Turn:
     def line(self) -> str:
         return one_line(f"{self.speaker}: {self.text}")
 
+    @property
+    def conversation(self) -> str | date:
+        """Its session, or its day if it has none."""
+        return self.time.date() if self.session is None else self.session
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -81,7 +89,7 @@ class Entry:
     status: Status = "active"
 
     @classmethod
-    def from_turns(cls, turns: Sequence[Turn], kind: str = "turn", text: str | None = None) -> "Entry":
+    def from_turns(cls, turns: Sequence[Turn], kind: str = "turn", text: str | None = None) -> Entry:
         """An entry that quotes these turns, or says `text` about them."""
         return cls(
             id=f"{kind}:{turns[0].id}",
@@ -109,7 +117,7 @@ class Recall:
     adapter_for: str | None = None  # if named, any other model answers without the adapter
 
     @classmethod
-    def of(cls, entries: Iterable[Entry]) -> "Recall":
+    def of(cls, entries: Iterable[Entry]) -> Recall:
         """These entries, best first, one dated line each."""
         ranked = tuple(entries)
         return cls(ranked, "\n".join(entry.line for entry in ranked))

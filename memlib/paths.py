@@ -1,9 +1,14 @@
 """Where the workbook keeps things."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
+lazy from tempfile import TemporaryDirectory, gettempdir
+
+lazy import psutil
 
 PACKAGE = Path(__file__).resolve().parent
 MARKER = ".memlib-workbook"  # `memlib init` leaves this file in a copy
@@ -46,3 +51,27 @@ def cache_folder() -> Path:
 
 def public_data_folder() -> Path:
     return user_path(os.environ.get("MEMLIB_DATA") or cache_folder() / "public")
+
+
+def private_folder() -> TemporaryDirectory[str]:
+    """For files made from a user's words. It is named for this process, so that it can be cleared after a kill."""
+    clear_abandoned_folders()
+    return TemporaryDirectory(prefix=f"memlib-private-{os.getpid()}-")
+
+
+def clear_abandoned_folders() -> None:
+    for folder in Path(gettempdir()).glob("memlib-private-*-*"):
+        if (process := folder.name.split("-")[2]).isdecimal() and not psutil.pid_exists(int(process)):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def share_openmp() -> None:
+    """On a Mac, pip's PyTorch and FAISS each bring an OpenMP, and two in one process crash. Link them to one."""
+    torch, faiss = (Path(str(getattr(find_spec(name), "origin", ""))).parent for name in ("torch", "faiss"))
+    kept, spare = torch / "lib" / "libomp.dylib", faiss / ".dylibs" / "libomp.dylib"
+    if kept.exists() and spare.exists() and not spare.samefile(kept):
+        try:
+            with replacing(spare) as link:
+                link.symlink_to(kept.relative_to(spare.parent, walk_up=True))
+        except PermissionError as error:
+            raise ImportError(f"PyTorch and FAISS must share one OpenMP. Run: sudo ln -sf {kept} {spare}") from error

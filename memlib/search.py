@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import count, pairwise
 
-import faiss
-import numpy as np
 import snowballstemmer
+lazy import faiss
+lazy import numpy as np
 
 FIRST_FETCH = 32
 SATURATION, LENGTH_PENALTY = 1.2, 0.5  # BM25's k1 and b
@@ -68,6 +68,19 @@ def inverse_frequency(holding: int, among: int) -> float:
     return float(np.log1p((among - holding + 0.5) / (holding + 0.5)))
 
 
+def plain_words(text: str) -> list[str]:
+    """Without case or accents. A script without spaces gives its characters, and each two in a row."""
+    plain = unicodedata.normalize("NFC", ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold())))
+    words: list[str] = []
+    for run, word in TOKEN.findall(plain):
+        if run:
+            for part in CHINESE_STOP_WORDS.split(run):
+                words += [*part, *map("".join, pairwise(part))]
+        else:
+            words.append(word)
+    return words
+
+
 class KeywordIndex:
     """BM25 over texts, which are numbered as they are added. Adding one costs the same however many there are."""
 
@@ -78,16 +91,8 @@ class KeywordIndex:
         self._lengths = array("f")
 
     def terms(self, text: str) -> list[str]:
-        """Stems without accents or stop words. A script without spaces gives its characters, and each two in a row."""
-        plain = unicodedata.normalize("NFC", ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold())))
-        terms: list[str] = []
-        for run, word in TOKEN.findall(plain):
-            if run:
-                for part in CHINESE_STOP_WORDS.split(run):
-                    terms += [*part, *map("".join, pairwise(part))]
-            elif word not in STOP_WORDS:
-                terms.append(self._stem(word))
-        return terms
+        """The stems of its words, without stop words."""
+        return [self._stem(word) for word in plain_words(text) if word not in STOP_WORDS]
 
     def add(self, text: str) -> list[str]:
         """Returns the text's distinct terms."""

@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from memlib.errors import MemlibError
-
-Item = TypeVar("Item")
-Sliceable = TypeVar("Sliceable", bound=Sequence[Any])
 
 
 def require_count(k: int) -> None:
@@ -15,12 +12,12 @@ def require_count(k: int) -> None:
         raise MemlibError(f"k must be zero or more, not {k}.")
 
 
-def first(items: Iterable[Item], k: int) -> list[Item]:
+def first[Item](items: Iterable[Item], k: int) -> list[Item]:
     require_count(k)
     return list(islice(items, k))
 
 
-def chunks(items: Sliceable, size: int) -> list[Sliceable]:
+def chunks[Sliceable: Sequence[Any]](items: Sliceable, size: int) -> list[Sliceable]:
     """Slices of this size. The last may be shorter."""
     return [items[start : start + size] for start in range(0, len(items), size)]  # type: ignore[misc]
 

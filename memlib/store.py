@@ -1,24 +1,29 @@
 """SQLite: each user's turns, stored once, and the entries that each method derives from them."""
 
+import functools
+import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from threading import RLock
+from typing import Any, Concatenate, NamedTuple
 
-import numpy as np
+lazy import numpy as np
 
 from memlib.errors import MemlibError
 from memlib.memory import Entry, Turn, instant
-from memlib.paths import user_path
+from memlib.paths import clear_abandoned_folders, user_path
+lazy from memlib.echoes import Echoes, Erasure
+lazy from memlib.search import KeywordIndex
 
-FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"MEMO")
 
-SCHEMA = (
+FORMAT_1 = (
     """CREATE TABLE turns (
         key INTEGER PRIMARY KEY, user TEXT NOT NULL, id TEXT NOT NULL, speaker TEXT NOT NULL, text TEXT NOT NULL,
         time TEXT NOT NULL, session TEXT, role TEXT NOT NULL, UNIQUE (user, id))""",
@@ -37,29 +42,76 @@ SCHEMA = (
     """CREATE TRIGGER erase_derived BEFORE DELETE ON turns BEGIN
         DELETE FROM entries WHERE key IN (SELECT entry FROM sources WHERE turn = OLD.key); END""",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+FORMAT_2 = (
+    "CREATE TABLE erased (user TEXT NOT NULL, mark BLOB NOT NULL, PRIMARY KEY (user, mark)) WITHOUT ROWID",
+    # A turn that was in a reply's prompt, and gave it a word.
+    """CREATE TABLE echoes (
+        turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE,
+        reply INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE, PRIMARY KEY (turn, reply)) WITHOUT ROWID""",
+    "CREATE INDEX echoes_by_reply ON echoes (reply)",
+    """INSERT OR IGNORE INTO echoes SELECT echoed.turn, reply.turn FROM entries
+        JOIN sources AS reply ON reply.entry = key AND reply.position = 0
+        JOIN sources AS echoed ON echoed.entry = key AND echoed.position > 0 WHERE scope = 'echoes'""",
+    "DELETE FROM entries WHERE scope = 'echoes'",
+    # Threads that shared a format 1 store could leave half of a write: an entry without its turn or with another's,
+    # or a turn's later entries without its first. That method's entries go, and it derives them again from the turns.
+    """DELETE FROM entries WHERE (user, scope) IN (
+        SELECT entries.user, scope FROM entries
+        LEFT JOIN sources ON entry = entries.key AND position = 0 LEFT JOIN turns ON turns.key = turn
+        WHERE turns.key IS NULL OR turns.user != entries.user
+            OR kind IN ('turn', 'exchange', 'read') AND substr(entries.id, -length(turns.id) - 1) != ':' || turns.id
+            OR scope LIKE 'preflstm %' AND NOT EXISTS (
+                SELECT 1 FROM entries AS first WHERE first.user = entries.user AND first.scope = entries.scope
+                AND first.id = iif(entries.id LIKE 'thing %', substr(entries.id, instr(entries.id, '/') + 1),
+                    'read:' || turns.id)))""",
+)
+# Each format's statements make it from the one before, so a new store is built as an old one is upgraded.
+FORMATS = (FORMAT_1, FORMAT_2)
 TURN_KEY = "(SELECT key FROM turns WHERE user = ? AND id = ?)"
 TURN_FIELDS = "id, speaker, text, time, session, role"
-# An entry in this scope ties a reply, its first source, to the turns whose words it repeats.
-ECHOES = "echoes"
 
-StorePath = str | os.PathLike[str] | None
+type StorePath = str | os.PathLike[str] | None
+
+
+class Marks(NamedTuple):
+    """All that is kept of an erased turn: hashes by which an import knows it again."""
+
+    by_id: bytes
+    by_id_and_words: bytes
+    by_time_and_words: bytes
+
+    @classmethod
+    def of(cls, turn: Turn) -> Marks:
+        parts = [turn.id], [turn.id, turn.line], [instant(turn.time) // 60, turn.line]
+        return cls(*(hashlib.sha256(json.dumps(part).encode()).digest()[:16] for part in parts))
+
+
+def exclusive[**Arguments, Result](
+    method: Callable[Concatenate[Any, Arguments], Result],
+) -> Callable[Concatenate[Any, Arguments], Result]:
+    """One thread at a time, for a method of anything that has a `lock`."""
+
+    @functools.wraps(method)
+    def locked(self: Any, /, *args: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with self.lock:
+            return method(self, *args, **options)
+
+    return locked
 
 
 class Store:
     """One user's part of a store file, or of a store in memory when `path` is None.
 
-    A `scope` names a method and its configuration. Each scope has entries of its own.
+    A `scope` names a method and its configuration. Each scope has entries of its own. Threads may share it.
     """
 
     def __init__(self, path: StorePath = None, user: str = "default") -> None:
-        self.user = user
+        self.user, self.lock = user, RLock()
         self._name = ":memory:" if path in (None, ":memory:") else user_path(path)
         try:
             if isinstance(self._name, Path) and not self._name.exists():
                 self._name.touch(mode=0o600)
-            # Widget callbacks may run on another thread than the cell that opened the store.
             self._db = sqlite3.connect(self._name, timeout=60, isolation_level=None, check_same_thread=False)
             self._db.execute("PRAGMA foreign_keys = ON")
             self._db.execute("PRAGMA secure_delete = ON")
@@ -69,44 +121,63 @@ class Store:
             raise MemlibError(f"Cannot open the store {path}: {error}.") from error
 
     def _check_format(self) -> None:
-        if self._is_empty():  # asked twice, so that opening a finished store waits for no writer
-            with self.transaction():
-                for statement in SCHEMA if self._is_empty() else ():
-                    self._db.execute(statement)
-            if isinstance(self._name, Path):
-                self._name.chmod(0o600)  # the empty file may have been made by someone else
-        if self._pragma("application_id") != APPLICATION_ID:
-            raise MemlibError(f"{self._name} is another program's database, not a memlib store.")
-        if (version := self._pragma("user_version")) != FORMAT_VERSION:
-            raise MemlibError(f"{self._name} has store format {version}, not {FORMAT_VERSION}. Upgrade memlib.")
+        if (found := self._format()) == len(FORMATS):  # so opening a finished store waits for no writer
+            return
+        if found and not os.access(self._name, os.W_OK):  # a read-only backup is upgraded in RAM alone
+            self._db.backup(copy := sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False))
+            self._db = copy
+            self._upgrade()
+            self._db.execute("PRAGMA query_only = ON")
+            return
+        self._upgrade()
+        if not found and isinstance(self._name, Path):
+            self._name.chmod(0o600)  # the empty file may have been made by someone else
 
-    def _is_empty(self) -> bool:
-        return not self._db.execute("SELECT 1 FROM sqlite_master").fetchall()
+    def _format(self) -> int:
+        """0 for an empty file."""
+        query = "SELECT (SELECT count(*) FROM sqlite_master), * FROM pragma_application_id, pragma_user_version"
+        [(tables, application, version)] = self._db.execute(query).fetchall()
+        if tables and application != APPLICATION_ID:
+            raise MemlibError(f"{self._name} is another program's database, not a memlib store.")
+        if tables and not 0 < version <= len(FORMATS):
+            raise MemlibError(f"{self._name} has store format {version}, not {len(FORMATS)}. Upgrade memlib.")
+        return version if tables else 0
+
+    def _upgrade(self) -> None:
+        """In one transaction, so that a killed process leaves the old format whole."""
+        with self.transaction():
+            for statements in FORMATS[self._format() :]:
+                for statement in statements:
+                    self._db.execute(statement)
+            self._db.execute(f"PRAGMA user_version = {len(FORMATS)}")
 
     def _pragma(self, name: str) -> int:
         return self._rows(f"PRAGMA {name}")[0][0]
 
     def _rows(self, query: str, *values: str) -> list[Any]:
         """All at once, so that no lock outlives the call."""
-        with self._explained():
+        with self._in_use():
             return self._db.execute(query, values).fetchall()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _in_use(self) -> Iterator[None]:
+        """The connection is this thread's alone, and its errors are explained."""
         try:
-            yield
+            with self.lock:
+                yield
         except (sqlite3.Error, UnicodeEncodeError) as error:
             raise MemlibError(f"Cannot use the store {self._name}: {error}.") from error
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """All of the block or none of it, with no other writer in between. Blocks may nest."""
-        if self._db.in_transaction:
-            yield
-            return
-        with self._explained(), self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            yield
+        with self._in_use():
+            if self._db.in_transaction:
+                yield
+                return
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield
 
     def version(self) -> int:
         """A number that changes whenever another connection writes."""
@@ -132,16 +203,14 @@ class Store:
         return new
 
     def _note_echoes(self, reply: Turn) -> None:
-        from memlib.search import KeywordIndex  # loads FAISS, which importing and exporting do not need
-
-        terms, echoed = KeywordIndex().terms, dict[str, Turn]()
+        terms, echoed = KeywordIndex().terms, set[str]()
         for entry in reply.written_from:
             # A summary comes from many turns. Only those count that gave it a word which the reply repeats.
             repeated = set(terms(reply.text)) & set(terms(entry.text))
             sources = (turn for id in entry.sources if repeated for turn in self._select_turns("AND id = ?", id))
-            echoed |= {turn.id: turn for turn in sources if not repeated.isdisjoint(terms(turn.text))}
-        if echoed:
-            self.put_blobs(ECHOES, [(Entry.from_turns([reply, *echoed.values()], "echo", ""), b"")])
+            echoed |= {turn.id for turn in sources if not repeated.isdisjoint(terms(turn.text))}
+        rows = [(self.user, id, self.user, reply.id) for id in echoed]
+        self._db.executemany(f"INSERT INTO echoes VALUES ({TURN_KEY}, {TURN_KEY})", rows)
 
     def turns(self) -> list[Turn]:
         """In order of time, and of arrival within one time."""
@@ -208,24 +277,27 @@ class Store:
         query = "SELECT entry, uses.time FROM uses JOIN turns ON key = turn WHERE user = ? AND scope = ?"
         return [(id, datetime.fromisoformat(time)) for id, time in self._rows(query, self.user, scope)]
 
-    def forget(self, turn_ids: Iterable[str]) -> int:
-        """Erase turns, the replies that repeat them, and every method's entries from either, from the bytes on disk.
+    def erased(self) -> set[bytes]:
+        """The `Marks` of every turn that was forgotten."""
+        return {mark for (mark,) in self._rows("SELECT mark FROM erased WHERE user = ?", self.user)}
 
-        Returns how many turns that makes.
-        """
+    @exclusive
+    def forget(self, turn_ids: Iterable[str]) -> Erasure:
+        """Erase turns, the replies that repeat them, and every method's entries from either, from the bytes on disk."""
         if isinstance(turn_ids, str):
             raise MemlibError(f"forget takes a list of turn ids: write [{turn_ids!r}].")
-        with_echoes = """WITH RECURSIVE erased (key) AS (
-                SELECT value FROM json_each(?)
-                UNION SELECT reply.turn FROM erased
-                    JOIN sources AS echoed ON echoed.turn = erased.key
-                    JOIN entries ON entries.key = echoed.entry AND scope = ?
-                    JOIN sources AS reply ON reply.entry = echoed.entry AND reply.position = 0)
-            SELECT key FROM erased WHERE key IS NOT NULL"""
+        links = """SELECT told.id, answer.id FROM echoes
+            JOIN turns AS told ON told.key = turn JOIN turns AS answer ON answer.key = reply WHERE told.user = ?"""
         with self.transaction():
-            asked = [self._key(id) for id in turn_ids]
-            keys = self._rows(with_echoes, json.dumps(asked), ECHOES)
-            self._db.executemany("DELETE FROM turns WHERE key = ?", keys)
+            prompted = defaultdict(list)
+            for turn, reply in self._rows(links, self.user):
+                prompted[turn].append(reply)
+            erasure = Echoes(self.turns(), prompted, set(map(str, turn_ids))).erasure()
+            gone = erasure.turns + erasure.replies
+            marks = [(self.user, mark) for turn in gone for mark in Marks.of(turn)]
+            self._db.executemany("INSERT OR IGNORE INTO erased VALUES (?, ?)", marks)
+            self._db.executemany("DELETE FROM turns WHERE user = ? AND id = ?", [(self.user, one.id) for one in gone])
         # secure_delete misses the copies that a page split leaves behind.
         self._rows("VACUUM")
-        return len(keys)
+        clear_abandoned_folders()
+        return erasure

@@ -4,32 +4,31 @@ import argparse
 import json
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from memlib.errors import MemlibError
 from memlib.memory import Memory, present
 from memlib.paths import user_path
-
-if TYPE_CHECKING:
-    from memlib.store import Store
+lazy from memlib.chat import Chat, Exchange
+lazy from memlib.datasets.chats import export_lines, import_chats
+lazy from memlib.evaluation.arms import Arms
+lazy from memlib.models.language import LanguageModel
+lazy from memlib.models.reader import CHAT, Reader
+lazy from memlib.store import Store
 
 # A terminal would obey these, and a chat may hold anything.
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def import_file(options: argparse.Namespace) -> None:
-    from memlib.datasets.chats import import_chats
-
-    settings = {"date_order": options.date_order, "encoding": options.encoding}
+    settings = {name: getattr(options, name) for name in ("date_order", "encoding", "timezone", "include_erased")}
     report = import_chats(options.file, options.store, options.user, **settings)
     print(json.dumps(asdict(report) | {"skipped": report.skipped}) if options.json else report)
 
 
 def export(options: argparse.Namespace) -> None:
-    from memlib.datasets.chats import export_lines
-
     sys.stdout.writelines(f"{line}\n" for line in export_lines(_existing(options)))
 
 
@@ -37,9 +36,7 @@ def forget(options: argparse.Namespace) -> None:
     store = _existing(options)
     if unknown := [id for id in options.ids if not store.holds([id])]:
         raise MemlibError(f"The user {options.user!r} has no turn {unknown[0]!r}. Nothing was erased.")
-    replies = store.forget(options.ids) - (asked := len(set(options.ids)))
-    echoes = f", {replies} chat replies that repeated them" * bool(replies)
-    print(f"Erased {asked} turns{echoes}, and all that was derived from them.")
+    print(_printable(str(store.forget(options.ids))))
 
 
 def recall(options: argparse.Namespace) -> None:
@@ -59,24 +56,33 @@ def recall(options: argparse.Namespace) -> None:
 
 
 def chat(options: argparse.Namespace) -> None:
-    from memlib.lessons.chat import Chat
-    from memlib.models.language import LanguageModel
-    from memlib.models.reader import CHAT, Reader
-    from memlib.store import Store
-
     reader = Reader(LanguageModel(options.model), CHAT)
     talk = Chat(_memory(options), reader, k=options.k, store=Store(options.store, options.user))
     is_typed = sys.stdin.isatty()
     if is_typed:
         print("Each message and reply is stored. Ctrl-D ends the chat.", end="\n> ", file=sys.stderr, flush=True)
-    for message in sys.stdin:
-        if message.strip():
-            written = 0
-            for exchange in talk.stream(message.strip(), datetime.now().astimezone()):
-                print(_printable(exchange.reply[written:]), end="", flush=True)
-                written = len(exchange.reply)
-            print(flush=True)
+    failures = 0
+    for message in map(str.strip, sys.stdin):
+        try:
+            if message:
+                _print_reply(talk.stream(message, datetime.now().astimezone()))
+        except MemlibError as error:
+            if not is_typed:
+                raise
+            failures += 1
+            print(f"memlib: {error}", file=sys.stderr)
         print("> " * is_typed, end="", file=sys.stderr, flush=True)
+    if failures:
+        raise MemlibError(f"{failures} messages got no reply, and were not stored.")
+
+
+def _print_reply(growing: Iterable[Exchange]) -> None:
+    written = ""
+    for exchange in growing:
+        more = exchange.reply.removeprefix(written) if exchange.reply.startswith(written) else ""
+        print(_printable(more), end="", flush=True)
+        written = exchange.reply
+    print(flush=True)
 
 
 def _printable(text: str) -> str:
@@ -84,10 +90,8 @@ def _printable(text: str) -> str:
     return CONTROL.sub("\ufffd", text).encode(encoding, "replace").decode(encoding)
 
 
-def _existing(options: argparse.Namespace) -> "Store":
+def _existing(options: argparse.Namespace) -> Store:
     """A misspelt path or user must not look like an empty history."""
-    from memlib.store import Store
-
     if not user_path(options.store).exists():
         raise MemlibError(f"There is no store at {options.store}. memlib import or memlib chat makes one.")
     store = Store(options.store, options.user)
@@ -97,6 +101,4 @@ def _existing(options: argparse.Namespace) -> "Store":
 
 
 def _memory(options: argparse.Namespace) -> Memory:
-    from memlib.evaluation.arms import Arms
-
     return Arms(options.model, options.encoder, remember=False).open(options.method, options.store, options.user)

@@ -6,16 +6,15 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+lazy from accelerate.utils import broadcast_object_list
+
 from memlib.errors import MemlibError
+lazy from memlib.commands.trainer_checks import Trainers
+lazy from memlib.models.loading import describe_hardware
+lazy from memlib.models.processes import processes
 
 
 def check(options: argparse.Namespace) -> None:
-    from accelerate.utils import broadcast_object_list
-
-    from memlib.commands.trainer_checks import Trainers
-    from memlib.models.loading import describe_hardware
-    from memlib.models.processes import processes
-
     everyone, losses, failed = processes(), {}, []
     hardware = f"{describe_hardware()}, processes: {everyone.num_processes}"
     say = (lambda _: None) if options.json else everyone.print

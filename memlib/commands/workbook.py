@@ -3,18 +3,18 @@
 import argparse
 import shutil
 import time
+lazy from importlib.metadata import metadata
 
 from memlib.errors import MemlibError
 from memlib.models.scales import scale_named
 from memlib.paths import FIGURES, IS_WRITABLE, MARKER, RUNS, SHIPPED, user_path
+lazy from memlib.lessons import runner
 
 PARTS = ("notebooks", "data", "docs", "figures")
 IGNORED = ("runs/", "private/", "*.db", "*.db-journal", ".ipynb_checkpoints/", "__pycache__/")
 
 
 def init(options: argparse.Namespace) -> None:
-    from importlib.metadata import metadata
-
     folder = user_path(options.folder)
     if taken := [name for name in (*PARTS, "README.md") if (folder / name).exists()]:
         raise MemlibError(f"{folder} already has {taken[0]}, and nothing is overwritten. Name a new folder.")
@@ -32,8 +32,6 @@ def init(options: argparse.Namespace) -> None:
 
 def run(options: argparse.Namespace) -> None:
     _require_copy()
-    from memlib.lessons import runner
-
     given = dict(options.parameter) | ({"scale": options.scale} if options.scale else {})
     scale = scale_named(given.get("scale", "quick"))
     if options.save and given:
@@ -49,8 +47,6 @@ def run(options: argparse.Namespace) -> None:
 
 def figures(options: argparse.Namespace) -> None:
     _require_copy()
-    from memlib.lessons import runner
-
     [gallery] = runner.find_lessons([runner.GALLERY])
     runner.run_lesson(gallery, RUNS / "quick" / gallery.name, {}, runner.QUICK_CELL_SECONDS)
     print(f"Redrew {FIGURES}")

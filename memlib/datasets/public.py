@@ -3,7 +3,6 @@
 import csv
 import io
 from pathlib import Path
-from typing import TypeVar
 
 import pandas as pd
 import pooch
@@ -11,8 +10,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from memlib.errors import MemlibError
 from memlib.paths import DATA, public_data_folder, user_path
-
-Shape = TypeVar("Shape")
 
 _LISTED = csv.DictReader((DATA / "public_files.csv").read_text(encoding="utf-8").splitlines())
 FILES = {row["name"]: (row["url"], row["sha256"]) for row in _LISTED}
@@ -27,6 +24,11 @@ def fetch(name: str) -> Path:
         return Path(pooch.retrieve(url, sha256, fname=path.name, path=path.parent))
     except (OSError, ValueError) as error:
         raise MemlibError(f"{path} is missing or damaged, and the download failed. Save {url} there.") from error
+
+
+def is_public(path: str | Path) -> bool:
+    """Whether it is one of the published files, byte for byte."""
+    return pooch.file_hash(user_path(path)) in {sha256 for _, sha256 in FILES.values()}
 
 
 def read_text(path: str | Path) -> str:
@@ -48,7 +50,7 @@ def read_table(path: str | Path, columns: dict[str, type], expected: str) -> pd.
         raise MemlibError(f"{path} is not {expected}'s comma-separated file: {error}.") from error
 
 
-def parse_json(text: str, shape: type[Shape], source: str | Path, expected: str) -> Shape:
+def parse_json[Shape](text: str, shape: type[Shape], source: str | Path, expected: str) -> Shape:
     """JSON of the given shape, or a message that names the first place where it is not."""
     try:
         return TypeAdapter(shape).validate_json(text)
@@ -58,7 +60,7 @@ def parse_json(text: str, shape: type[Shape], source: str | Path, expected: str)
         raise MemlibError(f"{source} is not {expected}: {first['msg']}{place}.") from error
 
 
-def parse_json_lines(path: str | Path, shape: type[Shape], expected: str) -> list[Shape]:
+def parse_json_lines[Shape](path: str | Path, shape: type[Shape], expected: str) -> list[Shape]:
     """One JSON value of the given shape on each line that is not blank."""
     if not (text := read_text(path)).strip():
         raise MemlibError(f"{path} is empty, and so not {expected}.")

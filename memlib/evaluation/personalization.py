@@ -71,6 +71,6 @@ def audit(trials: Sequence[Trial], reader: Reader, method: str, seed: int = 0) -
     """
     rows = grade(trials, reader, method, seed).drop(columns="failure")
     shown = (reader.prepare(trial.question.text, trial.recall, trial.question.time).shown for trial in trials)
-    rows = rows.join(pd.DataFrame(map(_audit, trials, shown, rows["correct"] == 1)))
+    rows = rows.join(pd.DataFrame(map(_audit, trials, shown, rows["correct"] == 1, strict=True)))
     mirrored = rows["good_personalization"].groupby([f"{one.conversation.pair} {one.question.text}" for one in trials])
     return rows.assign(good_personalization=mirrored.transform("min").where(mirrored.transform("count") == 2))

@@ -9,6 +9,7 @@ import pandas as pd
 
 from memlib.errors import MemlibError
 from memlib.paths import RESULTS, replacing
+lazy from memlib.models.loading import describe_hardware
 
 KEYS = ["method", "seed", "user", "question"]
 TEXT_COLUMNS = dict.fromkeys(
@@ -25,8 +26,6 @@ def record(
 
     The answers are left out: they may quote data that is not ours to publish.
     """
-    from memlib.models.loading import describe_hardware  # loads torch, which reading results must not
-
     table, notes_file = folder / f"{name}.csv", folder / f"{name}.json"
     rows = rows.drop(columns="answer", errors="ignore")
     arms = _arms(rows)

@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from memlib.datasets.simulated import START, SimulatedUser
-from memlib.errors import MemlibError
 from memlib.lessons import markup
 from memlib.lessons.look import BLUE, GREEN, GREY, ORANGE, canvas, legend_beside
+from memlib.lessons.panel import Panel
 from memlib.memory import Memory, Turn, spell_date
 
 STORE_COLOURS = {"fact": BLUE, "preference": ORANGE, "working": GREEN}
@@ -50,7 +50,7 @@ def draw_life(user: SimulatedUser) -> Figure:
     return figure
 
 
-class UserBrowser(widgets.VBox):
+class UserBrowser(Panel):
     """Pick a user and a session, and read it beside its truth."""
 
     def __init__(self, users: Sequence[SimulatedUser]) -> None:
@@ -58,9 +58,8 @@ class UserBrowser(widgets.VBox):
         names = [(f"{user.name} ({user.user})", number) for number, user in enumerate(users)]
         self.user = widgets.Dropdown(options=names, description="User")
         self.session, self.page = widgets.IntSlider(1, 1, description="Session"), widgets.HTML()
-        for control in (self.user, self.session):
-            control.observe(lambda _: self._show(), "value")
-        super().__init__([widgets.HBox([self.user, self.session]), self.page])
+        self.on([self.user, self.session], self._show)
+        super().__init__([widgets.HBox([self.user, self.session]), self.status, self.page])
         self._show()
 
     def _show(self) -> None:
@@ -72,25 +71,22 @@ class UserBrowser(widgets.VBox):
         self.page.value = markup.text(spell_date(turns[0].time)) + markup.table(list(table), table.to_numpy().tolist())
 
 
-class RecallProbe(widgets.VBox):
+class RecallProbe(Panel):
     """Type a query and see what each memory recalls. It changes none of them."""
 
     def __init__(self, memories: dict[str, Memory], now: datetime, query: str = "") -> None:
         self._memories, self._now = memories, now
         self.query = widgets.Text(query, description="Query", continuous_update=False, layout={"width": "60%"})
         self.k, self.page = widgets.IntSlider(3, 1, 10, description="k"), widgets.HTML()
-        for control in (self.query, self.k):
-            control.observe(lambda _: self._show(), "value")
-        super().__init__([widgets.HBox([self.query, self.k]), self.page])
-        self._show()
+        self.on([self.query, self.k], self._show)
+        super().__init__([widgets.HBox([self.query, self.k]), self.status, self.page])
+        self.attempt(self._show)
 
     def _show(self) -> None:
-        try:
-            rows = [
-                (name, f"{entry.score:.2f}", entry.kind, entry.line)
-                for name, memory in self._memories.items()
-                for entry in memory.recall(self.query.value, now=self._now, k=self.k.value).entries
-            ]
-            self.page.value = markup.table(["Memory", "Score", "Kind", "Recalled"], rows)
-        except MemlibError as error:
-            self.page.value = markup.text(error)
+        self.page.value = ""
+        rows = [
+            (name, f"{entry.score:.2f}", entry.kind, entry.line)
+            for name, memory in self._memories.items()
+            for entry in memory.recall(self.query.value, now=self._now, k=self.k.value).entries
+        ]
+        self.page.value = markup.table(["Memory", "Score", "Kind", "Recalled"], rows)

@@ -1,86 +1,109 @@
-"""Talking to any memory."""
+"""A still picture of one exchange, and the chat widget, for any method."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from datetime import date, datetime, time, timedelta
-from uuid import uuid4
+import asyncio
+from datetime import date
 
+import ipywidgets as widgets
+from matplotlib.figure import Figure
+
+from memlib.chat import Chat, Exchange
 from memlib.errors import MemlibError
-from memlib.memory import Entry, Memory, Recall, Turn, call_optional, instant, one_line
-from memlib.models.prompt_cache import PromptCache
-from memlib.models.reader import Reader
-from memlib.store import Store
+from memlib.lessons import markup
+from memlib.lessons.look import BLUE, GREY, INK, PALE, canvas, wrapped
+from memlib.lessons.panel import Panel
+from memlib.memory import spell_date
+
+KEYSTROKE_SECONDS = 0.5
+BUBBLE = "border-radius:12px;padding:7px 11px;margin:4px;max-width:85%;width:fit-content;"
 
 
-@dataclass(frozen=True)
-class Exchange:
-    """A message, its reply, and all that the reply was written from."""
+def draw_exchange(exchange: Exchange, title: str) -> Figure:
+    """The message and reply on the left, and on the right what was recalled."""
+    size = (9, max(2.4, 1.2 + 0.62 * len(exchange.recalled)))
+    figure, (talk, memory) = canvas(title, "Live", 2, size, width_ratios=(2, 3))
+    talk.set_axis_off()
+    talk.set_title(spell_date(exchange.now), color=GREY)
+    for x, y, text, ink, paper in (
+        (0.97, 0.93, exchange.message, "white", BLUE),
+        (0, 0.58, exchange.reply, INK, "#EEE"),
+    ):
+        bubble = {"boxstyle": "round,pad=0.6", "fc": paper, "ec": "none"}
+        side = "right" if x else "left"
+        talk.text(
+            x, y, wrapped(text, 42, 6), ha=side, ma="left", va="top", c=ink, size=9.5, bbox=bubble, parse_math=False
+        )
+    for row, entry in enumerate(exchange.recalled):
+        memory.barh(row + 0.3, entry.score, 0.13, color=BLUE if entry in exchange.shown else PALE)
+        memory.text(0.01, row + 0.18, wrapped(entry.line, 78, 2), va="bottom", size=8.5, parse_math=False)
+    highest = max([1.0, *(entry.score for entry in exchange.recalled)])
+    memory.set(xlim=(0, highest), ylim=(max(1, len(exchange.recalled)) - 0.5, -0.5), yticks=[])
+    memory.set(title="Recalled" if exchange.recalled else "Nothing recalled", xlabel="Retrieval score")
+    if not any(entry.score for entry in exchange.recalled):
+        memory.set_axis_off()
+    return figure
 
-    message: str
-    now: datetime
-    recalled: tuple[Entry, ...]
-    shown: tuple[Entry, ...]  # those that fitted in the prompt
-    prompt: str
-    tokens: int
-    reply: str = ""
-    stored: tuple[str, ...] = ()  # the ids of its two turns, for `forget`
 
+class ChatWidget(Panel):
+    """The talk on the left. On the right, what the latest reply was written from."""
 
-class Chat:
-    """Each message is answered from the memory alone: the model sees no transcript."""
+    def __init__(self, chat: Chat, day: date | None = None) -> None:
+        self.chat, self._earlier = chat, ""
+        self.day = widgets.DatePicker(value=day or date.today(), description="Date", layout={"width": "240px"})
+        self.remember = widgets.Checkbox(True, description="Memory on", indent=False, layout={"width": "120px"})
+        self.message = widgets.Text(placeholder="Type a message", layout={"flex": "1"})
+        self.send = widgets.Button(description="Send", button_style="primary", layout={"width": "70px"})
+        self.transcript = widgets.HTML().add_class("memlib-transcript")
+        self.recalled = widgets.HTML(markup.text("What is recalled appears here.")).add_class("memlib-recalled")
+        self.prompt = widgets.HTML().add_class("memlib-prompt")
+        self.send.on_click(lambda _: self.submit())
+        # Text has no public event for Enter alone: `value` also changes when the box loses focus.
+        self.message.on_msg(lambda _, content, __: self._submit_soon() if content.get("event") == "submit" else None)
+        controls, entry = widgets.HBox([self.day, self.remember]), widgets.HBox([self.message, self.send])
+        self._show("")
+        left = widgets.VBox([controls, self.transcript, entry, self.status], layout={"width": "50%"})
+        right_layout = {"width": "50%", "max_height": "440px", "overflow": "auto", "padding": "0 0 0 12px"}
+        right = widgets.Box([widgets.VBox([self.recalled, self.prompt])], layout=right_layout | {"display": "block"})
+        super().__init__([widgets.HBox([left, right])])
 
-    def __init__(
-        self, memory: Memory, reader: Reader, *, name: str = "user", k: int = 3, store: Store | None = None
-    ) -> None:
-        """`store` also gets each exchange: for a memory that keeps nothing on disk itself."""
-        self.memory, self.reader, self.name, self.k, self._store = memory, reader, name, k, store
-        self._spoken: list[datetime] = []
-        self._last_prompt = PromptCache()
+    def _submit_soon(self) -> None:
+        """The browser holds keystrokes back while the kernel is busy, so Enter can arrive before the last of them."""
+        asyncio.get_running_loop().call_later(KEYSTROKE_SECONDS, self.submit)
 
-    def say(self, message: str, day: date, *, remember: bool = True) -> Exchange:
-        *_, finished = self.stream(message, day, remember=remember)
-        return finished
+    def submit(self) -> None:
+        self.send.disabled = True
+        try:
+            self.attempt(self._exchange, "Thinking…")
+        finally:
+            self._show("")
+            self.send.disabled = False
 
-    def stream(self, message: str, day: date, *, remember: bool = True) -> Iterator[Exchange]:
-        """The exchange as its reply grows. With `remember=False`, the memory is neither read nor written."""
-        if not message.strip():
-            raise MemlibError("Type a message first.")
-        now, recall = day if isinstance(day, datetime) else self._next_moment(day), Recall()
-        if remember:
-            # Only days that are over are summarised, or every message would rewrite today's summary.
-            midnight = datetime.combine(day, time.min, now.tzinfo)
-            call_optional(self.memory, "consolidate", now=midnight - timedelta.resolution)
-            recall = self.memory.recall(message, now=now, k=self.k)
-        reading = self.reader.prepare(message, recall, now)
-        prompt = self.reader.model.render(reading.prompt)
-        if reading.prompt.soft_prompt is not None:
-            prompt = f"[{len(reading.prompt.soft_prompt)} soft tokens]{prompt}"
-        ids = (uuid4().hex, uuid4().hex)
-        stored = ids if remember else ()
-        exchange = Exchange(message, now, tuple(recall.entries), reading.shown, prompt, reading.tokens, stored=stored)
-        for piece in self.reader.stream(replace(reading, prompt=replace(reading.prompt, earlier=self._last_prompt))):
-            exchange = replace(exchange, reply=(exchange.reply + piece).lstrip())
-            yield exchange
-        if remember:
-            asked = Turn(ids[0], self.name, message, now)
-            in_prompt = (Entry.from_turns([asked]), *reading.shown, *self._overviews(recall, now))
-            turns = [asked, Turn(ids[1], "assistant", exchange.reply, now, written_from=in_prompt)]
-            self.memory.observe(turns)
-            if self._store:
-                self._store.add_turns(turns)
-            call_optional(self.memory, "reinforce", replace(recall, entries=reading.shown), now=now)
-            self._spoken.append(now)
+    def _exchange(self) -> None:
+        if self.day.value is None:
+            raise MemlibError("Choose a date first.")
+        for exchange in self.chat.stream(self.message.value, self.day.value, remember=self.remember.value):
+            self._explain(exchange)
+            self._show(self._bubbles(exchange))
+        self._earlier += self._bubbles(exchange)
+        self.message.value = ""
 
-    def _overviews(self, recall: Recall, now: datetime) -> list[Entry]:
-        """What the context holds beside the recalled entries, such as a portrait."""
-        if recall.context in ("", Recall.of(recall.entries).context):
-            return []
-        held, recalled = call_optional(self.memory, "entries", now=now) or [], {entry.id for entry in recall.entries}
-        return [entry for entry in held if entry.id not in recalled and one_line(entry.text) in recall.context]
+    def _bubbles(self, exchange: Exchange) -> str:
+        stamp = spell_date(exchange.now) + ("" if self.remember.value else ", memory off")
+        return (
+            markup.box(markup.text(stamp), f"text-align:center;color:{GREY};font-size:85%;margin-top:6px")
+            + markup.box(markup.text(exchange.message), f"{BUBBLE}background:{BLUE};color:white;margin-left:auto")
+            + markup.box(markup.text(exchange.reply or "…"), f"{BUBBLE}background:#8882")
+        )
 
-    def _next_moment(self, day: date) -> datetime:
-        """Noon, or just after the last thing said that day, so that all of the day so far can be recalled."""
-        held = call_optional(self.memory, "entries", now=datetime.combine(day, time.max)) or []
-        noon = datetime.combine(day, time(12))
-        times = [noon, *(entry.time for entry in held), *(spoken for spoken in self._spoken if spoken.date() == day)]
-        return noon + timedelta(seconds=max(map(instant, times)) - instant(noon) + 1)
+    def _show(self, latest: str) -> None:
+        # A reversed column stays scrolled to its end.
+        frame = "height:330px;overflow:auto;display:flex;flex-direction:column-reverse;border:1px solid #8884"
+        self.transcript.value = markup.box(markup.box(self._earlier + latest, "padding:4px"), frame)
+
+    def _explain(self, exchange: Exchange) -> None:
+        rows = [
+            (f"{entry.score:.2f}", entry.line + ("" if entry in exchange.shown else " (not in the prompt)"))
+            for entry in exchange.recalled
+        ]
+        self.recalled.value = markup.table(["Score", "Recalled"], rows or [("", "Nothing")])
+        code = markup.box(markup.text(exchange.prompt), "font:85% monospace;background:#8881;padding:6px")
+        self.prompt.value = f"<b>The exact prompt ({exchange.tokens} tokens)</b>{code}"

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import joblib
 import pandas as pd
@@ -18,7 +17,6 @@ from memlib.models.language import LanguageModel
 from memlib.models.scales import scale_named
 from memlib.paths import DATA, PACKAGE, RESULTS, RUNS, cache_folder, replacing
 
-Size = TypeVar("Size")
 # The code and phrases that can move a score. Plots and widgets cannot.
 SCORING_CODE = ["*.py", "datasets/**/*.py", "evaluation/*.py", "methods/**/*.py", "models/*.py"]
 SCORING_CODE += ["lessons/*/*study.py", "lessons/*/contest.py"]
@@ -51,7 +49,7 @@ class Lesson:
         self._command += "".join(f" -p {role} {name}" for role, name in models.items() if name)
         self._models = {getattr(self.scale, role) for role in models}
 
-    def size(self, quick: Size, full: Size) -> Size:
+    def size[Size](self, quick: Size, full: Size) -> Size:
         return quick if self.is_quick else full
 
     def model(self, name: str) -> LanguageModel:

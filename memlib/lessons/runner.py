@@ -59,7 +59,7 @@ class _Engine(Engine):
         client = _Client(nb_man, kernel_name=kernel_name, timeout=timeout, startup_timeout=120)
         client.extra_arguments = ["--IPKernelApp.log_level=ERROR"]
         client.extra_arguments += [f"--IPKernelApp.exec_lines=__import__('gc').set_threshold({gc.get_threshold()[0]})"]
-        client.shutdown_kernel = "immediate"
+        client.shutdown_kernel, client.store_widget_state = "immediate", False
         return client.execute(env=os.environ | {HEADLESS: "1"})
 
 
@@ -103,7 +103,7 @@ def _typed(name: str, text: str, default: Any) -> Any:
         if isinstance(default, bool):
             return {"true": True, "false": False}[text.lower()]
         return type(default)(text) if isinstance(default, int | float) else text
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise MemlibError(f"The parameter {name} takes a value like {default!r}, not {text!r}.") from None
 
 

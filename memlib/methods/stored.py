@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, datetime
+from itertools import accumulate
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from memlib.methods.condensing import Job, Task
 from memlib.models.encoder import Encoder
 from memlib.search import VectorIndex
 from memlib.sequences import chunks, first
-from memlib.store import Store, StorePath
+from memlib.store import Store, StorePath, exclusive
 
 TASKS_A_SAVE = 96
 
@@ -25,10 +26,12 @@ class StoreView(ABC):
     def __init__(self, store: StorePath, user: str, encoder: Encoder | str, scope: str) -> None:
         self.encoder = encoder if isinstance(encoder, Encoder) else Encoder(encoder)
         self._store = Store(store, user)
+        self.lock = self._store.lock
         self._scope = f"{scope} {self.encoder.name}"
         self._version: int | None = None
         self._catch_up()
 
+    @exclusive
     def forget(self, turn_ids: Iterable[str]) -> None:
         self._version = None
         self._store.forget(turn_ids)
@@ -70,6 +73,7 @@ class StoredMemory(StoreView):
     def group(self, day: Sequence[Turn]) -> list[list[Turn]]:
         return [[turn] for turn in day]
 
+    @exclusive
     def observe(self, turns: Iterable[Turn]) -> None:
         with self._writing():
             new = self._store.add_turns(turns)
@@ -77,9 +81,11 @@ class StoredMemory(StoreView):
                 self._days[turn.time.date()].append(turn)
             self._index_days({turn.time.date() for turn in new})
 
+    @exclusive
     def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
         return Recall.of(first(self._search(query, now), k))
 
+    @exclusive
     def entries(self, *, now: datetime) -> list[Entry]:
         self._catch_up()
         past = [entry for entry in self._entries.values() if instant(entry.time) <= instant(now)]
@@ -158,9 +164,19 @@ class StoredMemory(StoreView):
             self._verbatim[entry.time.date()].pop(entry.id, None)
         self._hold(added, vectors)
 
+    def _with_speaker(self, piece: Entry) -> Entry:
+        """A piece from the middle of a long turn must not pass for the user's words if they are the assistant's."""
+        if not piece.text.startswith("… "):
+            return piece
+        turns, opening = [turn for turn in self._days[piece.time.date()] if turn.id in piece.sources], piece.text[2:-2]
+        start = " ".join(turn.line for turn in turns).find(opening)
+        ends = accumulate(len(turn.line) + 1 for turn in turns)
+        speakers = (turn.speaker for turn, end in zip(turns, ends, strict=True) if start < end)
+        return replace(piece, text=f"{next(speakers)}: {piece.text}") if turns else piece
+
     def _hold(self, entries: Sequence[Entry], vectors: np.ndarray) -> None:
         for entry in entries:
-            self._entries[entry.id] = entry
+            self._entries[entry.id] = self._with_speaker(entry) if entry.kind == self.kind else entry
             if entry.kind == self.kind:
                 self._verbatim[entry.time.date()][entry.id] = entry
         searched = [row for row, entry in enumerate(entries) if entry.kind in self.searched_kinds]

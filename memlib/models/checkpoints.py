@@ -4,7 +4,6 @@ import functools
 import hashlib
 import json
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -12,8 +11,6 @@ from safetensors.torch import save
 
 from memlib.errors import MemlibError
 from memlib.paths import replacing
-
-Module = TypeVar("Module", bound=torch.nn.Module)
 
 
 def save_weights(module: torch.nn.Module, path: Path) -> Path:
@@ -24,7 +21,7 @@ def save_weights(module: torch.nn.Module, path: Path) -> Path:
     return path
 
 
-def load_weights(path: str | Path, *kinds: type[Module]) -> Module:
+def load_weights[Module: torch.nn.Module](path: str | Path, *kinds: type[Module]) -> Module:
     """Build whichever of these classes the file holds. No code comes from the file."""
     wanted = {kind.__name__: kind for kind in kinds}
     try:

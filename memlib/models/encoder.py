@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from functools import cache, cached_property
+from threading import RLock
 
 import numpy as np
 from sentence_transformers import SentenceTransformer
@@ -11,6 +12,7 @@ from memlib.errors import MemlibError
 from memlib.models.loading import best_device, best_dtype, fetching
 from memlib.models.scales import ENCODERS
 from memlib.sequences import windows
+from memlib.store import exclusive
 
 PIECE_TOKENS = 110
 PIECE_OVERLAP = 20
@@ -30,12 +32,15 @@ def is_latin(text: str) -> bool:
 class Encoder:
     """Texts to unit vectors. `remember=True` keeps each text's vector: for experiments that replay a benchmark."""
 
+    lock = RLock()  # all of one name share a tokenizer, whose settings each call changes
+
     def __init__(self, name: str = ENCODERS["en"], *, remember: bool = False) -> None:
         self.name = str(name)
         self._network = _load(self.name)
         self.width: int = self._network.get_embedding_dimension()
         self._remembered: dict[str, np.ndarray] | None = {} if remember else None
 
+    @exclusive
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """Shape (texts, width), float32."""
         if isinstance(texts, str):
@@ -68,10 +73,12 @@ class Encoder:
             )
 
     @cached_property
+    @exclusive
     def _is_multilingual(self) -> bool:
         tokenizer = self._network.tokenizer
         return tokenizer.unk_token not in tokenizer.tokenize("喜欢过敏")
 
+    @exclusive
     def pieces(self, text: str) -> list[str]:
         """The text itself, or overlapping pieces marked with … if the encoder would not read it to the end."""
         limit = self._network.max_seq_length - 2

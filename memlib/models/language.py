@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
 from os.path import commonprefix
-from threading import Event, Lock
+from threading import Event, RLock
 from typing import Any
 
 import torch
@@ -26,13 +26,14 @@ from memlib.models.replies import Prompt, Reply, ReplyCache
 from memlib.models.scales import CHAT_MODEL
 from memlib.paths import cache_folder
 from memlib.progress import progress
+lazy from memlib.models.served import ServedModel
 
 BATCH_PROMPTS = 48
 BATCH_TOKENS = 12_000
 # Answers are short, so reading is the cost, and that is fastest while it fits in the processor's cache.
 ENCODER_DECODER_BATCH_TOKENS = 4_000
 
-_loaded: dict[tuple[str, str], tuple[Any, Lock]] = {}
+_loaded: dict[tuple[str, str], tuple[Any, RLock]] = {}
 
 
 def load_network(name: str) -> Any:
@@ -50,10 +51,10 @@ def load_network(name: str) -> Any:
     return network
 
 
-def _shared_network(name: str, weights: str) -> tuple[Any, Lock]:
+def _shared_network(name: str, weights: str) -> tuple[Any, RLock]:
     """The weights' fingerprint is part of the key, so that weights retrained in the same folder are loaded again."""
     if (name, weights) not in _loaded:
-        _loaded[name, weights] = load_network(name), Lock()
+        _loaded.setdefault((name, weights), (load_network(name), RLock()))
     return _loaded[name, weights]
 
 
@@ -63,12 +64,8 @@ class LanguageModel:
     With `cache=True`, replies are kept on disk and an interrupted run resumes.
     """
 
-    def __new__(cls, name: str = CHAT_MODEL, *_: Any, **__: Any) -> "LanguageModel":
-        if not is_endpoint(name):
-            return super().__new__(cls)
-        from memlib.models.served import ServedModel  # the client takes half a second to load
-
-        return super().__new__(ServedModel)
+    def __new__(cls, name: str = CHAT_MODEL, *_: Any, **__: Any) -> LanguageModel:
+        return super().__new__(ServedModel if is_endpoint(name) else cls)
 
     def __init__(self, name: str = CHAT_MODEL, *, cache: bool = False) -> None:
         self.name, self.is_cached = str(name), cache
@@ -77,6 +74,11 @@ class LanguageModel:
     @property
     def network(self) -> Any:
         return _shared_network(self.name, fingerprint(self.name))[0]
+
+    @property
+    def lock(self) -> RLock:
+        """Held by whoever runs, hooks or copies the shared network."""
+        return _shared_network(self.name, fingerprint(self.name))[1]
 
     @functools.cached_property
     def tokenizer(self) -> Any:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import RLock
 
 import huggingface_hub
 import torch
@@ -10,6 +11,9 @@ import transformers
 from safetensors import SafetensorError
 
 from memlib.errors import MemlibError
+
+# While transformers or peft builds a model, it changes torch's defaults for every thread.
+LOADING = RLock()
 
 
 def best_device() -> torch.device:
@@ -57,7 +61,8 @@ def fetching(name: str) -> Iterator[None]:
     transformers.logging.disable_progress_bar()
     huggingface_hub.logging.set_verbosity_error()
     try:
-        yield
+        with LOADING:
+            yield
     except (OSError, ValueError, SafetensorError) as error:
         raise MemlibError(
             f"Cannot load the model {name!r}. Check the name and the network, or give a folder that holds it. "

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 import pandas as pd
@@ -23,7 +23,6 @@ from memlib.models.processes import Share, add_up
 from memlib.paths import replacing
 from memlib.progress import progress
 
-Example = TypeVar("Example")
 RECOMPUTING_DEVICES = ("cuda",)  # where memory is scarcer than time
 
 
@@ -64,7 +63,7 @@ def recomputing(network: torch.nn.Module) -> Iterator[None]:
             del layer.forward
 
 
-def train(
+def train[Example](
     network: torch.nn.Module,
     batches: Sequence[Sequence[Example]],
     loss: Callable[[Any, Sequence[Example]], torch.Tensor],

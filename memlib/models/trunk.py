@@ -7,6 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
+from threading import RLock
 from typing import Any
 
 import torch
@@ -65,7 +66,7 @@ class Readings:
     With `prompts`, these layers read replies only, and attend to that other reading of the prompts.
     """
 
-    def __init__(self, layers: Any, tree: PrefixTree, inputs: Inputs, prompts: "Readings | None" = None) -> None:
+    def __init__(self, layers: Any, tree: PrefixTree, inputs: Inputs, prompts: Readings | None = None) -> None:
         self.tree, self._layers, self._inputs, self._prompts = tree, layers, inputs, prompts
         self._states: dict[int, torch.Tensor] = {}
         self._keys_and_values: dict[int, torch.Tensor] = {}
@@ -112,7 +113,7 @@ class Trunk:
     """The frozen model, which any number of tops can share. It keeps its reading of about `capacity` tokens."""
 
     def __init__(self, name: str, capacity: int = 20_000) -> None:
-        self.name, self.capacity = str(name), capacity
+        self.name, self.capacity, self.lock = str(name), capacity, RLock()
         network = _frozen(self.name, fingerprint(self.name))
         self._decoder, self.head = network.get_decoder(), network.get_output_embeddings().weight
         self._upper = range(len(self._decoder.layers))[-math.ceil(TOP_SHARE * len(self._decoder.layers)) :]

@@ -11,10 +11,10 @@ from timing import NOW, USER, USERS, seconds
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from memlib import Hybrid
+from memlib.chat import Chat
 from memlib.datasets.records import score_answer
 from memlib.datasets.supportive import load_supportive
 from memlib.evaluation.harness import ask
-from memlib.lessons.chat import Chat
 from memlib.methods.baselines import Dense, Recent
 from memlib.methods.memorybank.companion import COMPANION
 from memlib.methods.memorybank.drills import dialogue_example

@@ -19,7 +19,7 @@ from datetime import date
 
 from memlib import PrefLSTM
 from memlib.evaluation.following import CHOICE
-from memlib.lessons.chat import Chat
+from memlib.chat import Chat
 from memlib.lessons.preflstm.filter_widget import FilterWidget
 from memlib.lessons.preflstm.gates import GateWidget, SlotsWidget
 from memlib.methods.preflstm import ADVICE, GatedVector

@@ -4,8 +4,8 @@ import pytest
 from fakes import ScriptedModel, day, said
 
 from memlib import MemoryBank
-from memlib.lessons.chat import Chat
-from memlib.lessons.chat_widget import ChatWidget, draw_exchange
+from memlib.chat import Chat
+from memlib.lessons.chat import ChatWidget, draw_exchange
 from memlib.lessons.look import png
 from memlib.methods.baselines import Dense, FullContext
 from memlib.models.language import LanguageModel

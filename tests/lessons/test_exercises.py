@@ -23,7 +23,7 @@ TYPICAL_ERRORS = {
     "days_until_faded": lambda strength, threshold: -strength * math.log(threshold),
     "reply_labels": lambda prompt, reply, width: ([-100] * len(prompt) + reply + [2] * width)[:width],
     "lora_size": lambda inputs, outputs, rank: 2 * inputs * rank,
-    "balanced_accuracy": lambda labels, guesses: sum(map(int.__eq__, labels, guesses)) / len(labels),
+    "balanced_accuracy": lambda labels, guesses: sum(map(int.__eq__, labels, guesses, strict=True)) / len(labels),
     "split_by_group": lambda groups, held: (list(range(len(groups) - 1)), [len(groups) - 1]),
     "share_left": lambda gates: math.prod(gates),
     "padding_share": lambda lengths, width: 1 - sum(lengths) / (width * len(lengths)),

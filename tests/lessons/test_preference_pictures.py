@@ -4,8 +4,8 @@ import pytest
 from fakes import day, said, shipped_filter
 
 from memlib import MemlibError, PrefLSTM
+from memlib.chat import Chat
 from memlib.evaluation.following import CHOICE
-from memlib.lessons.chat import Chat
 from memlib.lessons.look import png
 from memlib.lessons.preflstm.filter_widget import FilterWidget, word_effects
 from memlib.lessons.preflstm.gates import SlotsWidget, draw_gates, slot_table

@@ -1,5 +1,6 @@
 """From a file of any known kind to its messages, within the limits on size."""
 
+import io
 import json
 import re
 import zipfile
@@ -9,15 +10,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from memlib.datasets.chats.exports import chatgpt_messages, claude_messages
-from memlib.datasets.chats.messages import Message, Skipped
-from memlib.datasets.chats.rows import csv_messages, list_messages, row_messages
+from memlib.datasets.chats.exports import export_format
+from memlib.datasets.chats.rows import FORMATS, Message, Skipped, csv_messages, list_messages, row_messages
 from memlib.errors import MemlibError
 from memlib.progress import progress
 
 MOST_BYTES = 2_000_000_000
 MOST_EXPANSION, ANY_EXPANSION_BYTES = 200, 50_000_000  # real exports expand about tenfold
 CONVERSATIONS = re.compile(r"(?:^|/)conversations(?:-\d+)?\.json$")
+INNER_ZIP = re.compile(r"(?:^|/)conversations[^/]*\.zip$", re.IGNORECASE)  # as OpenAI's Privacy Portal packs it
+JSON_START = re.compile(r'\s*(?:\{|\[\s*(?:[][{"]|$))')
+NESTING = ("mapping", "chat_messages", "messages", "chat", "history")  # fields that hold a conversation
 EXPORTED = ("id", "speaker", "text", "time", "session")
 
 
@@ -27,14 +30,14 @@ def file_messages(path: Path, encoding: str | None, skipped: Skipped) -> Iterato
         for source, data in _contents(path):
             text = data.decode(encoding or json.detect_encoding(data)).removeprefix("\ufeff")
             del data
-            if path.suffix.lower() in (".csv", ".tsv") or not re.match(r"\s*[\[{]", text):
+            if path.suffix.lower() in (".csv", ".tsv") or not JSON_START.match(text):
                 yield from csv_messages(text, source, skipped)
             else:
                 for place, value in progress(_json_values(text, source), "Reading"):
                     yield from _json_messages(value, place, skipped, begun)
     except UnicodeDecodeError as error:
         raise MemlibError(
-            f"{path} is not {error.encoding} text. Save it as UTF-8, or give --encoding, such as cp1252."
+            f"{path} is not {error.encoding} text. Save it as UTF-8, or give --encoding, such as cp1252. {FORMATS}"
         ) from error
     except RecursionError:
         raise MemlibError(f"{path} is nested too deeply: the limit is about 900 levels.") from None
@@ -48,18 +51,32 @@ def _contents(path: Path) -> Iterator[tuple[str, bytes]]:
         _check_size(path, path.stat().st_size)
         yield str(path), path.read_bytes()
         return
-    with zipfile.ZipFile(path) as archive:
-        members = [member for member in archive.infolist() if CONVERSATIONS.search(member.filename)]
-        if not members:
-            raise MemlibError(
-                f"{path} holds no conversations.json. Give an export's zip, or save a spreadsheet as CSV."
-            )
-        _check_size(path, size := sum(member.file_size for member in members))
-        if size > max(ANY_EXPANSION_BYTES, MOST_EXPANSION * sum(member.compress_size for member in members)):
-            raise MemlibError(f"{path} expands to over {MOST_EXPANSION} times its size, which is the limit.")
-        for member in sorted(members, key=lambda member: member.filename):
-            with archive.open(member) as file:
-                yield f"{path}, {member.filename}", file.read(member.file_size)
+    with zipfile.ZipFile(path) as outer:
+        inner = _members(outer, INNER_ZIP)
+        _check_expansion(path, inner, packed := sum(member.compress_size for member in inner))
+        archives = [outer, *(zipfile.ZipFile(io.BytesIO(_unpacked(outer, member))) for member in inner)]
+        found = [(archive, member) for archive in archives for member in _members(archive, CONVERSATIONS)]
+        if not found:
+            raise MemlibError(f"{path} holds no conversations.json. Unpack it, or save it as CSV. {FORMATS}")
+        packed += sum(member.compress_size for archive, member in found if archive is outer)
+        _check_expansion(path, [member for _, member in found], packed)
+        for archive, member in found:
+            yield f"{path}, {member.filename}", _unpacked(archive, member)
+
+
+def _members(archive: zipfile.ZipFile, name: re.Pattern[str]) -> list[zipfile.ZipInfo]:
+    return sorted((one for one in archive.infolist() if name.search(one.filename)), key=lambda one: one.filename)
+
+
+def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    with archive.open(member) as file:
+        return file.read(member.file_size)
+
+
+def _check_expansion(path: Path, members: list[zipfile.ZipInfo], packed: int) -> None:
+    _check_size(path, size := sum(member.file_size for member in members))
+    if size > max(ANY_EXPANSION_BYTES, MOST_EXPANSION * packed):
+        raise MemlibError(f"{path} expands to over {MOST_EXPANSION} times its size, which is the limit.")
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -77,9 +94,11 @@ def _json_values(text: str, source: str) -> list[tuple[str, Any]]:
             value, end = decoder.raw_decode(text, start)
             values.append((f"{source}, line {line}", value))
     except ValueError as error:
-        raise MemlibError(f"{source} is not valid JSON: {error}. It may have been cut short.") from error
+        raise MemlibError(f"{source} is not valid JSON: {error}. It may have been cut short. {FORMATS}") from error
     whole = values[0][1] if len(values) == 1 else None
-    whole = whole.get("conversations") if isinstance(whole, dict) else whole
+    match whole:
+        case {"conversations": conversations} | {"chats": {"list": conversations}}:
+            whole = conversations
     if isinstance(whole, list):
         if all(isinstance(item, dict) and item.keys() >= {"role", "content"} for item in whole[:1]):
             return [(source, whole)]  # one conversation
@@ -89,16 +108,18 @@ def _json_values(text: str, source: str) -> list[tuple[str, Any]]:
 
 def _json_messages(value: Any, place: str, skipped: Skipped, begun: Counter) -> Iterator[Message]:
     try:
-        if isinstance(value, list) or "messages" in value:
-            yield from list_messages({"messages": value} if isinstance(value, list) else value, place, skipped, begun)
-        elif "mapping" in value:
-            yield from chatgpt_messages(value, place, skipped)
-        elif "chat_messages" in value:
-            yield from claude_messages(value, place, skipped)
+        if isinstance(value, list):
+            yield from list_messages({"messages": value}, place, skipped, begun)
+        elif not value.keys().isdisjoint(NESTING) and (read := export_format(value)):
+            yield from read(value, place, skipped)
+        elif "messages" in value:
+            yield from list_messages(value, place, skipped, begun)
         elif value.keys() - {"role"} == set(EXPORTED) and all(isinstance(value[name], str) for name in EXPORTED[:-1]):
-            yield Message(place, **value)  # exactly as `export` wrote it, even with an empty text
+            yield Message(place, **value, is_exact=not value["time"].endswith("Z"))  # as `export` writes it
         else:
             yield from row_messages(value, place, skipped)
     except (AttributeError, KeyError, TypeError) as error:
         fault = f"it has no {error}" if isinstance(error, KeyError) else "a field has the wrong type"
-        raise MemlibError(f"{place} is not a conversation or a message in a known format: {fault}.") from error
+        raise MemlibError(
+            f"{place} is not a conversation or a message in a known format: {fault}. {FORMATS}"
+        ) from error

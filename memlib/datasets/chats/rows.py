@@ -1,4 +1,4 @@
-"""Messages that come one to a row: JSON objects, and the lines of a CSV file."""
+"""Messages, and the formats that give one to a row: JSON objects, and the lines of a CSV file."""
 
 import csv
 import io
@@ -8,26 +8,77 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
-from memlib.datasets.chats.messages import SYSTEM, TOOL_USE, Message, Skipped, visible_text
 from memlib.errors import MemlibError
+
+FORMATS = (
+    "memlib reads the exports of ChatGPT, Claude, Open WebUI, LibreChat and Telegram (as JSON), "
+    "OpenAI-style messages, and JSON Lines or CSV with a speaker, a text and a time."
+)
+Skipped = Counter[str]  # how many things were left out, by reason
+HIDDEN_REASONING, TOOL_USE, NO_TEXT = "hidden reasoning", "tool call or result", "no text"
+ATTACHMENT, SYSTEM = "image or other attachment", "system or hidden message"
 
 # Each field's names, best first, without case, spaces or punctuation.
 SPEAKER = ("speaker", "sender", "author", "from", "who", "name", "user", "role")
 TEXT = ("text", "content", "message", "body")
 TIME = ("timestamp", "datetime", "createdat", "createtime", "created", "sentat", "ts", "time", "date")
+CHANGED = ("updatedat", "updatetime", "updated", "lastmodified", "modified")
 SESSION = ("session", "sessionid", "conversation", "conversationid", "thread")
 NEEDED = {"speaker": SPEAKER, "text": TEXT, "time": TIME}
 ROLES = dict.fromkeys(["user", "human"], "user")
-ROLES |= dict.fromkeys(["assistant", "ai", "model", "bot", "gpt", "chatgpt"], "assistant")
+ROLES |= dict.fromkeys(["assistant", "ai", "model", "bot"], "assistant")
+# An assistant's name, alone or with a version. Those that people have too count only with a version.
+PRODUCT = re.compile(
+    r"(?:(?:google|microsoft|github) )?(?:(?:chat ?)?gpt|gemini|copilot|deepseek|grok|qwen|perplexity|chatbot|meta ai"
+    r"|ai assistant|(?:claude|llama|mistral|gemma|phi)(?=[ -]?\d|[ -](?:ai|opus|sonnet|haiku|large|small)\b))"
+    r"(?:[ -]?\d.*|[ -](?:ai|pro|flash|opus|sonnet|haiku|large|small|[rv]\d)\b.*)?"
+)
 UNSEEN_ROLES = {"system": SYSTEM, "developer": SYSTEM, "tool": TOOL_USE, "function": TOOL_USE}
 ROWS_ABOVE_HEADER = 50
 CLOCK = re.compile(r"(?:1899-12-3[01][ T])?(\d\d?(?::\d\d.*|\.\d\d(?: ?[AaPp][Mm])?))")
 STRAY_QUOTE = re.compile(r'(?:^|\t)"(?!(?:[^"\t\n]|"")*"(?:\t|\r?$))', re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    place: str  # where it is in the file, for an error
+    speaker: str
+    text: str
+    time: Any = None  # as it was written
+    session: str | None = None
+    role: str = ""
+    id: str | None = None  # kept as the turn's id
+    key: str | None = None  # tells it from others in its session, where the format has no id fit to keep
+    last_changed: Any = None  # its conversation's, which dates it if nothing else does
+    is_exact: bool = False  # written by `export`, so that nothing in it is to be mended
+
+
+def visible_text(content: Any, skipped: Skipped) -> str:
+    """The words of a string, or of a list of parts. What is not words is counted, and so is a message with nothing."""
+    before = skipped.total()
+    text = "\n".join(filter(None, _words(content, skipped)))
+    if not text.strip() and skipped.total() == before:
+        skipped[NO_TEXT] += 1
+    return text if text.strip() else ""
+
+
+def _words(part: Any, skipped: Skipped) -> Iterator[str]:
+    if isinstance(part, list):
+        for inner in part:
+            yield from _words(inner, skipped)
+    elif not isinstance(part, dict):
+        yield "" if part is None else str(part)
+    elif re.search("think|reasoning|tool", kind := str(part.get("type") or part.get("content_type") or "text")):
+        skipped[TOOL_USE if "tool" in kind else HIDDEN_REASONING] += 1
+    elif (inner := part.get("text") or part.get("parts") or part.get("content")) or kind.endswith("text"):
+        yield from _words(inner, skipped)
+    else:
+        skipped[ATTACHMENT] += 1
 
 
 @lru_cache(256)
@@ -39,6 +90,11 @@ def _first(fields: Mapping[str, Any], names: tuple[str, ...]) -> Any:
     return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
 
 
+@lru_cache(256)
+def _role_of(name: str) -> str:
+    return ROLES.get(name.lower(), "assistant" if PRODUCT.fullmatch(name.lower()) else "")
+
+
 def list_messages(conversation: Mapping[str, Any], place: str, skipped: Skipped, begun: Counter) -> Iterator[Message]:
     """An object with `messages`. `begun` counts the file's conversations by how they start."""
     fields = {_plain(name): value for name, value in conversation.items()}
@@ -48,10 +104,10 @@ def list_messages(conversation: Mapping[str, Any], place: str, skipped: Skipped,
         start = f"chat-{zlib.crc32(json.dumps(opening, sort_keys=True).encode()):08x}"
         begun[start] += 1
         session = f"{start}-{begun[start]}"
-    time = _first(fields, TIME)
+    time, changed = _first(fields, TIME), _first(fields, CHANGED)
     for number, row in enumerate(fields["messages"], start=1):
         for message in row_messages(row, f"{place}, message {number}", skipped, str(session)):
-            yield replace(message, time=(time := message.time or time))
+            yield replace(message, time=(time := message.time or time), last_changed=changed)
 
 
 def row_messages(row: Mapping[str, Any], place: str, skipped: Skipped, session: str | None = None) -> Iterator[Message]:
@@ -63,11 +119,12 @@ def row_messages(row: Mapping[str, Any], place: str, skipped: Skipped, session: 
         role.islower() and "content" in fields
     )
     role = "" if is_job and role.lower() in ("developer", "model", "function") else role.lower()
-    if reason := UNSEEN_ROLES.get(role) or (not field(TEXT) and field(("toolcalls", "functioncall")) and TOOL_USE):
+    is_call = not field(TEXT) and field(("toolcalls", "functioncall"))
+    if reason := UNSEEN_ROLES.get(role or str(field(SPEAKER)).lower()) or (is_call and TOOL_USE):
         skipped[reason] += 1
         return
     if fields.keys().isdisjoint(TEXT) or fields.keys().isdisjoint(SPEAKER):
-        raise MemlibError(f"{place} is no message: it needs a speaker (or role) and a text (or content).")
+        raise MemlibError(f"{place} is no message: it needs a speaker (or role) and a text (or content). {FORMATS}")
     if text := visible_text(field(TEXT), skipped):
         if not isinstance(speaker := field(SPEAKER), str | int):
             raise MemlibError(f"{place} has a text but no speaker's name.")
@@ -75,8 +132,8 @@ def row_messages(row: Mapping[str, Any], place: str, skipped: Skipped, session: 
         # A spreadsheet may write a time of day as one on its day 0.
         if day and time != day and (clock := CLOCK.fullmatch(str(time))):
             time = f"{day} {clock[1]}"
-        role = ROLES.get(role) or ROLES.get("" if speaker == "Ai" else str(speaker).lower(), "")
-        if role == "assistant" and not field(SPEAKER[:-2]) and ROLES.get(str(speaker).lower()) != role:
+        role = _role_of(role) or _role_of("" if speaker == "Ai" else str(speaker))
+        if role == "assistant" and not field(SPEAKER[:-2]) and _role_of(str(speaker)) != role:
             speaker = "assistant"  # the column `user` says whose chat it is
         session = session if own_session is None else str(own_session)
         yield Message(place, str(speaker), text, time, session, role, None if id is None else str(id))
@@ -128,4 +185,4 @@ def _find_header(text: str, source: str) -> tuple[str, int, list[str]]:
                     if twice := [name for name in SPEAKER + TEXT + TIME if header.count(name) > 1]:
                         raise MemlibError(f"{source} has two columns named {twice[0]}. Rename the one to leave out.")
                     return delimiter, number, header
-    raise MemlibError(f"{source} is neither JSON nor a CSV file whose header names {lacks}.")
+    raise MemlibError(f"{source} is neither JSON nor a CSV file whose header names {lacks}. {FORMATS}")

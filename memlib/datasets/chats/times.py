@@ -1,14 +1,16 @@
 """Times as people write them. Nothing is guessed: an unclear one is settled by the rest of its file, or refused."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
-from memlib.datasets.chats.messages import Message
+from memlib.datasets.chats.rows import Message
 from memlib.errors import MemlibError
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
@@ -16,6 +18,31 @@ SHORT_DATE = re.compile(r"(?<![\d:/.-])(\d\d?) ?([/., -]) ?(\d\d?) ?\2 ?(\d{4}|\
 CLEAR_DATE = re.compile(r"(?<!\d)\d{4}([/. -]) ?\d\d?\1|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 DOTTED_CLOCK = re.compile(r"(?<=\w)(,? \d\d?)\.(\d\d)(?= ?[ap]m$|$)", re.IGNORECASE)
 SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+
+
+def zone_named(name: str | None) -> ZoneInfo | None:
+    """None stands for this machine's."""
+    try:
+        return None if name is None else ZoneInfo(name)
+    except LookupError, ValueError, OSError:
+        raise MemlibError(f"There is no time zone {name!r}. Name one as in America/Los_Angeles.") from None
+
+
+def local_times(
+    messages: Sequence[Message], written: Sequence[datetime | None], order: str, saved: datetime, zone: ZoneInfo | None
+) -> Iterator[datetime]:
+    """A time for every message. One that has none is dated by its own conversation, or else by when it was `saved`."""
+    latest: dict[str | None, datetime] = {}
+    for message, time in zip(messages, written, strict=True):
+        if time:
+            latest.setdefault(message.session, time)
+    for message, time in zip(messages, written, strict=True):
+        time = time or latest.get(message.session)
+        if time is None:
+            time = read_time(replace(message, time=message.last_changed), order) if message.last_changed else saved
+        latest[message.session] = time
+        # Programs write UTC wherever the speaker is, and "yesterday" counts from the speaker's own day.
+        yield time.astimezone(zone) if time.utcoffset() == timedelta(0) and not message.is_exact else time
 
 
 def settle_order(messages: Sequence[Message], date_order: str | None) -> str:

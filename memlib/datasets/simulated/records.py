@@ -27,7 +27,7 @@ class Event:
     explicit: bool = True
     who: str = ""  # the person whom a link names
     days_ago: int = 0  # a concern may have begun "yesterday"
-    earlier: "Event | None" = field(default=None, repr=False)  # what this replaces, repeats or builds on
+    earlier: Event | None = field(default=None, repr=False)  # what this replaces, repeats or builds on
     asked: str | None = None  # the category of the question that this answers
 
     @property

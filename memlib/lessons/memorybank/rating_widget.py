@@ -8,6 +8,7 @@ import pandas as pd
 from memlib.errors import MemlibError
 from memlib.evaluation.judge import ranking_score
 from memlib.lessons import markup
+from memlib.lessons.panel import Panel
 
 SCALES = {
     "retrieval": {"no": 0.0, "yes": 1.0},
@@ -22,7 +23,7 @@ QUESTIONS = {
 COLUMNS = ["method", "user", "question", "message", "truth", "recalled", "answer"]
 
 
-class RatingWidget(widgets.VBox):
+class RatingWidget(Panel):
     """Shows the replies in a shuffled order, and names their writers only at the end. `ratings` holds the scores."""
 
     def __init__(self, replies: pd.DataFrame) -> None:
@@ -34,11 +35,11 @@ class RatingWidget(widgets.VBox):
         self.page = widgets.HTML().add_class("memlib-rating")
         self.scales = {name: widgets.ToggleButtons(options=options, value=None) for name, options in SCALES.items()}
         self.next = widgets.Button(description="Next", button_style="primary", disabled=True)
-        self.next.on_click(lambda _: self._save())
+        self.on([self.next], self._save)
         for scale in self.scales.values():
             scale.observe(lambda _: self._enable(), "value")
         asked = [part for name, scale in self.scales.items() for part in (widgets.Label(QUESTIONS[name]), scale)]
-        super().__init__([self.page, *asked, self.next])
+        super().__init__([self.page, *asked, self.next, self.status])
         self._show()
 
     @property

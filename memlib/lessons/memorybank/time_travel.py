@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from memlib.errors import MemlibError
 from memlib.lessons.look import BLUE, INK, ORANGE, PALE, wrapped
 from memlib.lessons.memorybank.decay import DAY, curve_of, label_retention
-from memlib.lessons.picture import PictureWidget
+from memlib.lessons.panel import PictureWidget
 from memlib.memory import Entry, Recall, instant
 from memlib.methods.memorybank import MemoryBank
 
@@ -57,12 +57,12 @@ class TimeTravel(PictureWidget):
         self.play = widgets.Play(0, min=0, max=days, interval=400)
         self.recall = widgets.Button(description="Recall it today", button_style="primary")
         widgets.jslink((self.play, "value"), (self.day, "value"))
-        self.recall.on_click(lambda _: self._reinforce())
+        self.on([self.recall], self._reinforce)
         super().__init__([self.memory, self.recall], [self.day, self.play], watched=[self.memory, self.day])
 
-    def _reinforce(self) -> None:
+    def _reinforce(self) -> str:
         self._bank.reinforce(Recall.of([self._entries[self.memory.value]]), now=end_of(self._start, self.day.value))
-        self.redraw()
+        return self._paint()
 
     def draw(self) -> tuple[Figure, str]:
         chosen, now = self._entries[self.memory.value], end_of(self._start, self.day.value)

@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 
 from memlib.errors import MemlibError
 from memlib.lessons.look import BLUE, GREY, ORANGE, canvas, colour_of, legend_beside, wrapped
-from memlib.lessons.picture import PictureWidget
+from memlib.lessons.panel import PictureWidget
 from memlib.methods.preflstm.filter import PreferenceFilter
 
 MOST_WORDS, TRIALS = 30, 64

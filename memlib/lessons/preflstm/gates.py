@@ -11,11 +11,11 @@ import torch
 from matplotlib.figure import Figure
 from scipy.special import softmax
 
+from memlib.chat import Chat
 from memlib.errors import MemlibError
-from memlib.lessons.chat import Chat
-from memlib.lessons.chat_widget import ChatWidget
+from memlib.lessons.chat import ChatWidget
 from memlib.lessons.look import BLUE, GREEN, ORANGE, PALE, canvas, wrapped
-from memlib.lessons.picture import PictureWidget
+from memlib.lessons.panel import PictureWidget
 from memlib.memory import Recall
 from memlib.methods.preflstm import GatedVector, PrefLSTM, SlotMemory
 from memlib.models.encoder import Encoder

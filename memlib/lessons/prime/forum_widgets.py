@@ -13,7 +13,7 @@ from memlib.datasets.engagements.forum import AREAS, VALUES, simulate_forum
 from memlib.datasets.engagements.records import Engagement, Person
 from memlib.lessons import markup
 from memlib.lessons.look import GREEN, INK, PALE, canvas, colour_of, legend_beside, wrapped
-from memlib.lessons.picture import PictureWidget
+from memlib.lessons.panel import PictureWidget
 from memlib.methods.prime.briefing import STEP_BY_STEP, THINKING
 from memlib.methods.prime.episodic import episodes_of, recall_episodes
 from memlib.methods.prime.ranker import Knowledge, Ranker

@@ -73,16 +73,19 @@ class Study:
         return Schedule(*self.training[objective], seed)
 
     def adapter(
-        self, person: Person, objective: str = "tft", seed: int = 0, thoughts: Sequence[Case] = ()
+        self, person: Person, objective: str = "tft", seed: int = 0, thoughts: Sequence[Case] = (), within: str = ""
     ) -> str | None:
         """The folder of this person's adapter, trained once for each setting. None if there is nothing to learn."""
         if not person.can_teach:
             return None
         schedule = self.schedule("thinking" if thoughts else objective, seed)
-        return str(self._tuned(self.ranker, person.history, objective, schedule, thoughts))
+        return str(self._tuned(self.ranker, person.history, objective, schedule, thoughts, within=within))
 
-    def _tuned(self, ranker: Ranker, history: Sequence[Engagement], objective: str, *settings: Any) -> Path:
-        folder = self.lesson.cache / "adapters" / joblib.hash(repr((ranker.model.name, history, objective, *settings)))
+    def _tuned(
+        self, ranker: Ranker, history: Sequence[Engagement], objective: str, *settings: Any, within: str = ""
+    ) -> Path:
+        parent = Path(within) if within else self.lesson.cache / "adapters"
+        folder = parent / joblib.hash(repr((ranker.model.name, history, objective, *settings)))
         if not (folder / "adapter_config.json").exists():
             tune_personal(ranker, history, objective, folder, *settings)
         return folder

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from memlib.lessons.look import BLUE, GREY, ORANGE, canvas, legend_beside
-from memlib.lessons.picture import PictureWidget
+from memlib.lessons.panel import PictureWidget
 from memlib.methods.salimory.credit import by_answer, by_stage
 from memlib.methods.salimory.episodes import Episode, Rollout, scripted_rollout
 from memlib.methods.salimory.grammar import STAGES

@@ -6,6 +6,7 @@ import ipywidgets as widgets
 import pandas as pd
 
 from memlib.lessons import markup
+from memlib.lessons.panel import Panel
 from memlib.lessons.salimory.stores_widget import HEADER, describe
 from memlib.methods.salimory.episodes import Rollout
 from memlib.methods.salimory.grammar import Decision
@@ -29,14 +30,14 @@ def trace(rollout: Rollout) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*HEADER, "Right line"])
 
 
-class FaultWidget(widgets.VBox):
+class FaultWidget(Panel):
     def __init__(self, rollouts: Sequence[Rollout]) -> None:
         options = [(one.episode.question.text, place) for place, one in enumerate(rollouts)]
         self.question = widgets.Dropdown(options=options, description="Question", layout={"width": "600px"})
         self._rollouts, self.table = rollouts, widgets.HTML()
-        self.question.observe(lambda _: self._show(), "value")
+        self.on([self.question], self._show)
         self._show()
-        super().__init__([self.question, self.table])
+        super().__init__([self.question, self.status, self.table])
 
     def _show(self) -> None:
         rollout = self._rollouts[self.question.value]

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from memlib.errors import MemlibError
 from memlib.lessons import markup
 from memlib.lessons.look import BLUE, GREEN, GREY, INK, ORANGE, canvas, wrapped
+from memlib.lessons.panel import Panel
 from memlib.memory import Entry, Turn, spell_date
 from memlib.methods.salimory import SaliMory
 from memlib.methods.salimory.grammar import STORES, Decision
@@ -71,7 +72,7 @@ def _stores_html(current: Step) -> str:
     return markup.box("".join(map(column, STORES)), "display:flex;gap:10px")
 
 
-class StoresWidget(widgets.VBox):
+class StoresWidget(Panel):
     """Take the conversation's next turn, or type one yourself. The slider goes back over what has been said."""
 
     def __init__(self, memory: SaliMory, turns: Iterable[Turn]) -> None:
@@ -88,17 +89,18 @@ class StoresWidget(widgets.VBox):
         self.decisions, self.stores, self.profile = (widgets.HTML() for _ in range(3))
         self.stores.add_class("memlib-stores")
         self.profile.add_class("memlib-profile")
-        self.next.on_click(lambda _: self.advance())
-        self.typed.observe(lambda _: self._say(), "value")
-        self.query.observe(lambda _: self._compose(), "value")
-        self.slider.observe(lambda _: self._show(), "value")
+        self.on([self.next], self.advance)
+        self.on([self.typed], self._say)
+        self.on([self.query], self._compose)
+        self.on([self.slider], self._show)
         self.advance()
         controls = [widgets.HBox([self.next, self.slider]), widgets.HBox([self.typed, self.query])]
-        super().__init__([*controls, self.decisions, self.stores, self.profile])
+        super().__init__([*controls, self.status, self.decisions, self.stores, self.profile])
 
     def advance(self) -> None:
         if self._waiting:
-            self._take(self._waiting.pop())
+            self._take(self._waiting[-1])
+            self._waiting.pop()
         self.next.disabled = not self._waiting
 
     def _say(self) -> None:
@@ -126,11 +128,6 @@ class StoresWidget(widgets.VBox):
     def _compose(self) -> None:
         if not self.query.value.strip():
             return
-        try:
-            profile = self.memory.recall(self.query.value, now=self._now).context
-        except MemlibError as error:
-            self.profile.value = markup.text(error)
-        else:
-            table = markup.table(HEADER, map(describe, self.memory.decisions))
-            self.profile.value = table + markup.text(f"The profile:\n{profile}")
-        self.query.value = ""
+        profile = self.memory.recall(self.query.value, now=self._now).context
+        table = markup.table(HEADER, map(describe, self.memory.decisions))
+        self.profile.value, self.query.value = table + markup.text(f"The profile:\n{profile}"), ""

@@ -7,9 +7,9 @@ import ipywidgets as widgets
 import pandas as pd
 
 from memlib.datasets.records import Conversation, Question
-from memlib.errors import MemlibError
 from memlib.evaluation.harness import Trial, ask
 from memlib.lessons import markup
+from memlib.lessons.panel import Panel
 from memlib.lessons.together.contest import Contest
 from memlib.memory import Memory
 
@@ -57,7 +57,7 @@ class Arena:
         return {"Answer": row["answer"], "Verdict": verdict, "Prompt tokens": str(row["tokens"])} | ranked
 
 
-class ArenaWidget(widgets.VBox):
+class ArenaWidget(Panel):
     def __init__(self, arena: Arena, methods: Sequence[str]) -> None:
         self._arena, self.result = arena, widgets.HTML().add_class("memlib-arena")
         questions, wide = [(one.text, one) for one in arena.conversation.questions], {"width": "600px"}
@@ -66,19 +66,17 @@ class ArenaWidget(widgets.VBox):
         self.left = widgets.Dropdown(options=methods, value=methods[0], description="Method")
         self.right = widgets.Dropdown(options=methods, value=methods[1], description="Against")
         self.go = widgets.Button(description="Ask both", button_style="primary")
-        self.go.on_click(lambda _: self.show())
-        super().__init__([self.question, self.own, widgets.HBox([self.left, self.right, self.go]), self.result])
+        self.on([self.go], self.show, "Thinking… Summaries take a minute the first time.")
+        super().__init__(
+            [self.question, self.own, widgets.HBox([self.left, self.right, self.go]), self.status, self.result]
+        )
 
     def show(self) -> None:
         question = self.question.value
         if self.own.value.strip():
             question = Question("own", self.own.value, question.time, "own", "")
-        self.result.value = markup.text("Thinking… A method that summarises takes a minute the first time.")
-        try:
-            table = self._arena.duel(question, self.left.value, self.right.value)
-        except MemlibError as error:
-            self.result.value = markup.text(error)
-            return
+        self.result.value = ""
+        table = self._arena.duel(question, self.left.value, self.right.value)
         said = [turn.line for turn in self._arena.conversation.turns if turn.id in question.evidence]
         truth = [f"The truth: {question.answer or 'it was never said'}"] * (question.answer != "")
         heading = markup.text("\n".join([*truth, *(f"★ {line}" for line in said)]))

@@ -1,30 +1,31 @@
 """Importing your own chats, and looking at them, without a word of them reaching the notebook's file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import date, datetime, time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import ipywidgets as widgets
 
+from memlib.chat import Chat
 from memlib.datasets.chats import import_chats
 from memlib.errors import MemlibError
 from memlib.evaluation.arms import Arms, Method
 from memlib.lessons import markup
-from memlib.lessons.chat import Chat
-from memlib.lessons.chat_widget import ChatWidget
+from memlib.lessons.chat import ChatWidget
 from memlib.lessons.look import png
+from memlib.lessons.panel import Panel
 from memlib.lessons.together.own_history import draw_own_decay, draw_timeline, preferences
 from memlib.memory import Memory, Turn, instant, present
 from memlib.models.language import LanguageModel
 from memlib.models.reader import CHAT, Reader
+from memlib.paths import private_folder
 from memlib.store import Store
 
 NAMED = ("hybrid", "hybrid_reranked", "dense", "memorybank", "preflstm", "prime", "salimory", "recent")
 ORDERS = {"as the file shows": None, "day first": "dmy", "month first": "mdy", "year first": "ymd"}
 
 
-class OwnChats(widgets.VBox):
+class OwnChats(Panel):
     """`methods` adds your own classes to the menu, by name. The store is made by the first import."""
 
     def __init__(self, store: Path, model: str, methods: Mapping[str, Method] | None = None) -> None:
@@ -39,29 +40,21 @@ class OwnChats(widgets.VBox):
         self.method = widgets.Dropdown(options=list(self._methods), description="Method")
         self.query = widgets.Text(placeholder="Search your chats", continuous_update=False, layout={"width": "420px"})
         self.view = widgets.ToggleButtons(options=["Timeline", "Preferences", "Decay map", "Search", "Chat"])
-        self.status, self.panel = widgets.HTML().add_class("memlib-report"), widgets.VBox().add_class("memlib-own")
-        self.upload.observe(lambda _: self._guarded(self._import_upload), "value")
-        self.load.on_click(lambda _: self._guarded(self._import_again))
-        for control in (self.view, self.method, self.query):
-            control.observe(lambda _: self._guarded(lambda: ""), "value")
-        self._guarded(lambda: "")
-        sources = widgets.HBox([self.upload, self.path, self.order, self.encoding, self.load])
+        self.zone = widgets.Text(placeholder="Time zone, if not this one", layout={"width": "180px"})
+        self.ids = widgets.Text(placeholder="Ids of turns to erase", layout={"width": "420px"})
+        self.erase = widgets.Button(description="Erase", button_style="danger")
+        self.panel = widgets.VBox().add_class("memlib-own")
+        self.status.add_class("memlib-report")
+        self.upload.observe(
+            lambda _: self.attempt(self._import_upload, "Importing…") if self.upload.value else None, "value"
+        )
+        self.on([self.load], self._import_again, "Importing…")
+        self.on([self.erase], self._erase, "Erasing…")
+        self.on([self.view, self.method, self.query], self._refresh, "Working…")
+        self.attempt(self._refresh)
+        sources = widgets.HBox([self.upload, self.path, self.order, self.encoding, self.zone, self.load])
         sources.layout.flex_flow = "row wrap"
-        super().__init__([sources, self.status, self.view, self.panel])
-
-    def __repr__(self) -> str:
-        """A widget's usual repr holds its contents, and Jupyter saves that with the notebook."""
-        return "OwnChats()"
-
-    def _guarded(self, action: Callable[[], str]) -> None:
-        self.status.value = markup.text("Working…")
-        try:
-            report = action()
-            self.panel.children = self._panel()
-            self.status.value = markup.text(report)
-        except MemlibError as error:
-            self.panel.children = [self.method] if self.view.value in ("Search", "Chat") else []
-            self.status.value = markup.text(error)
+        super().__init__([sources, self.status, self.view, self.panel, widgets.HBox([self.ids, self.erase])])
 
     def _import_again(self) -> str:
         """The path, or else the last upload, which may have needed an option."""
@@ -70,15 +63,46 @@ class OwnChats(widgets.VBox):
         return self._import_upload() if self.upload.value else "Upload a file, or give its path."
 
     def _import_upload(self) -> str:
-        with TemporaryDirectory() as folder:
-            [uploaded] = self.upload.value
+        [uploaded] = self.upload.value
+        with private_folder() as folder:
             file = Path(folder) / Path(uploaded["name"]).name
             file.write_bytes(uploaded["content"])
-            return self._import(file)
+            try:
+                report = self._import(file)
+            except MemlibError as error:
+                raise MemlibError(str(error).replace(str(file), file.name)) from error
+        self.upload.value = ()  # so that the same file can be chosen again
+        return report
 
     def _import(self, file: Path) -> str:
         self._store.parent.mkdir(0o700, parents=True, exist_ok=True)
-        return str(import_chats(file, self._store, date_order=self.order.value, encoding=self.encoding.value or None))
+        encoding, zone = self.encoding.value.strip() or None, self.zone.value.strip() or None
+        return self._after(
+            import_chats(file, self._store, date_order=self.order.value, encoding=encoding, timezone=zone)
+        )
+
+    def _erase(self) -> str:
+        if not self._store.exists() or not (typed := self.ids.value.strip()):
+            raise MemlibError("Give a turn's id. Search shows one beside each result.")
+        store = Store(self._store)
+        ids = [typed] if store.holds([typed]) else typed.replace(",", " ").split()
+        if unknown := [id for id in ids if not store.holds([id])]:
+            raise MemlibError(f"There is no turn {unknown[0]!r}. Nothing was erased.")
+        erasure, self.ids.value = store.forget(ids), ""
+        self._opened.clear()
+        return self._after(erasure)
+
+    def _after(self, change: object) -> str:
+        """Redraw. The change is reported even if the view then fails."""
+        try:
+            self._refresh()
+        except MemlibError as error:
+            return f"{change}\n{error}"
+        return str(change)
+
+    def _refresh(self) -> None:
+        self.panel.children = [self.method] if self.view.value in ("Search", "Chat") else []
+        self.panel.children = self._panel()
 
     def _panel(self) -> list[widgets.Widget]:
         turns: list[Turn] = Store(self._store).turns() if self._store.exists() else []

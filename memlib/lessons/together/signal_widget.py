@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from memlib.lessons.look import BLUE, GREEN, INK, ORANGE, PINK, RED, SKY, canvas, legend_beside, wrapped
-from memlib.lessons.picture import PictureWidget
+from memlib.lessons.panel import PictureWidget
 from memlib.lessons.together.hybrid_study import STEPS
 from memlib.methods.hybrid import Hybrid
 

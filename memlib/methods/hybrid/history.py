@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from memlib.memory import Entry, Turn, instant
-from memlib.methods.hybrid.changes import read_claims
+from memlib.methods.hybrid.changes import Claim, is_a_move, read_claims
 from memlib.methods.hybrid.periods import relative_periods
+from memlib.models.encoder import Encoder
 from memlib.search import KeywordIndex
 
 NONE = -1
 FIRST_PERSON = re.compile(r"\b(?:i|im|me|my|we|our)\b|我", re.IGNORECASE)
 LEAST_SIMILAR_CHANGE = 0.3
-RIVAL_CLAIMS = 64  # a change is compared with this many of the latest claims for each of its terms
+RIVAL_CLAIMS = 64  # a change is compared with this many of the latest claims on its subject
 
 
 def words_of(entry: Entry, turn: Turn) -> str:
@@ -46,9 +47,10 @@ class Column:
 class History:
     """Rows are numbered as they arrive, which may be in any order of time."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
         self.entries: list[Entry] = []
-        self.keywords, self.vectors = KeywordIndex(), Column(np.float32, width)
+        self.keywords, self.vectors = KeywordIndex(), Column(np.float32, encoder.width)
         self.speakers: dict[str, int] = {}
         self.time, self.day = Column(np.float64), Column(np.int32)
         self.speaker, self.session = Column(np.int32), Column(np.int32)
@@ -59,8 +61,9 @@ class History:
         self.superseded_by: dict[int, list[int]] = defaultdict(list)
         self._sessions: dict[Hashable, tuple[int, list[int]]] = {}
         self._first_said: dict[str, int] = {}
-        self._claims: dict[tuple[str, str], list[int]] = defaultdict(list)  # by speaker and term, oldest first
-        self._changes: dict[int, list[tuple[str, str]]] = {}
+        self._claims: dict[tuple[str, str], list[int]] = defaultdict(list)  # by speaker and subject, oldest first
+        self._standing: dict[int, list[Claim]] = {}
+        self._changes: dict[int, tuple[str, list[Claim]]] = {}
         self._ended: dict[int, int] = {}
         self._unlinked: set[int] = set()
 
@@ -89,7 +92,7 @@ class History:
         for period in periods:
             self.periods.append((row, period.first.toordinal(), period.last.toordinal()))
         self._count_new_words(row, self.keywords.add(text))
-        self._place(row, turn.time.date() if turn.session is None else turn.session)
+        self._place(row, turn.conversation)
         if turn.role == "user" and self.first_person.all[row]:
             self._file_claims(row, turn.speaker, text)
 
@@ -117,24 +120,30 @@ class History:
         rows.insert(place, row)
 
     def _file_claims(self, row: int, speaker: str, text: str) -> None:
-        claims = read_claims(text, self.keywords.terms)
-        if claims.changed:
-            self._changes[row] = [(speaker, term) for term in sorted(claims.changed)]
-        for term in claims.standing:
-            rows = self._claims[speaker, term]
+        standing, changes = read_claims(text, self.keywords.terms)
+        if untrue := [one for one in changes if one.destination and not is_a_move(one.destination, self._encoder)]:
+            standing, changes = ([one for one in claims if one not in untrue] for claims in (standing, changes))
+        if standing:
+            self._standing[row] = standing
+        if changes:
+            self._changes[row] = speaker, changes
+        for subject in {claim.subject for claim in standing}:
+            rows = self._claims[speaker, subject]
             place = bisect(rows, self.order(row), key=self.order)
             rows.insert(place, row)
             # A turn that arrives late may be the one that an earlier arrival supersedes.
             self._unlinked |= self._changes.keys() & rows[place : place + RIVAL_CLAIMS + 1]
 
     def _link(self, change: int) -> None:
-        """A change supersedes the most similar of its speaker's earlier claims that share a term with it."""
+        """A change supersedes the most similar of its speaker's earlier claims that it ends."""
         if change in self._ended:
             self.superseded_by[self._ended.pop(change)].remove(change)
-        rivals = []
-        for rows in (self._claims[key] for key in self._changes[change]):
+        (speaker, changes), rivals = self._changes[change], []
+        for new in changes:
+            rows = self._claims[speaker, new.subject]
             end = bisect(rows, self.order(change), key=self.order) - 1
-            rivals += rows[max(0, end - RIVAL_CLAIMS) : end]
+            for row in rows[max(0, end - RIVAL_CLAIMS) : end]:
+                rivals += [row] * any(old.subject == new.subject and new.ends(old) for old in self._standing[row])
         rivals = [row for row in rivals if self.entries[row].sources != self.entries[change].sources]
         similarity = self.vectors.all[rivals] @ self.vectors.all[change]
         if rivals and similarity.max() >= LEAST_SIMILAR_CHANGE:

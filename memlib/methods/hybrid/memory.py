@@ -19,7 +19,7 @@ from memlib.models.encoder import Encoder, is_latin
 from memlib.models.scales import ENCODERS
 from memlib.progress import progress
 from memlib.sequences import chunks, first
-from memlib.store import StorePath
+from memlib.store import StorePath, exclusive
 
 LEAST_FIT = 0.15  # keeps 99% of the development questions that have an answer
 TURNS_A_BATCH = 1024
@@ -48,27 +48,32 @@ class Hybrid(StoreView):
         self.reranker = Reranker() if rerank is True else rerank or None
         super().__init__(store, user, encoder, scope="hybrid")
 
+    @exclusive
     def observe(self, turns: Iterable[Turn]) -> None:
         with self._writing():
             new = self._store.add_turns(turns)
             self._waiting |= {turn.id: turn for turn in new}
         self._catch_up()
 
+    @exclusive
     def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
         found = self.shortlist(query, now=now, least=k)
         ranked = self.rank(query, found, now=now) if len(found.rows) and found.fit >= self.least_fit else []
         return Recall.of(self._entry(row, now, score) for row, score in first(ranked, k))
 
+    @exclusive
     def entries(self, *, now: datetime) -> list[Entry]:
         self._catch_up()
         past = np.flatnonzero(self.history.time.all <= instant(now)).tolist()
         return [self._entry(row, now) for row in sorted(past, key=self.history.order)]
 
+    @exclusive
     def shortlist(self, query: str, *, now: datetime, least: int = 0) -> Shortlist:
         """The candidates for a query, with their signals."""
         self._catch_up()
         return shortlist(query, now, self.history, self.encoder, least)
 
+    @exclusive
     def rank(self, query: str, found: Shortlist, *, now: datetime) -> list[tuple[int, float]]:
         """Each candidate's row and score, best first. The newer of two equals leads."""
         scores = weigh(found.signals, self.weights)
@@ -96,7 +101,7 @@ class Hybrid(StoreView):
         return replace(entry, text=f"{entry.text} {note}", status="retired")
 
     def _load(self) -> None:
-        self.history = History(self.encoder.width)
+        self.history = History(self.encoder)
         turns = {turn.id: turn for turn in self._store.turns()}
         held = self._store.blobs(self._scope)
         entries = [entry for entry, _ in held]

@@ -102,9 +102,28 @@ def _resolve(match: re.Match[str], today: date) -> Period:
     return Period(day, day, f"{day:%A} {_day(day).spelled}")
 
 
+def _is_title(match: re.Match[str]) -> bool:
+    """Capitals or quotes that a sentence would not need make it a name, such as a film's or a newspaper's."""
+    before, after = match.string[max(0, match.start() - 40) : match.start()], match.string[match.end() :][:40]
+    first, *others = match[0].removeprefix("the ").split()
+    if re.search(r"""["“‘'*_]$""", before) and re.match(r"""[.,]?["”’'*_]""", after):
+        return first[0].isupper()
+    follows_a_name = re.search(r"\b[A-Z]\w+ $", before)
+    if match[0].isupper():  # shouted, unless only the name is in capitals
+        return bool(follows_a_name) and not f"{before}{after}".rpartition(": ")[2].isupper()
+    if first[0].islower():
+        return False
+    if any(word[0].isupper() and word.lower() != (match["weekday"] or "").lower() for word in others):
+        return True
+    if re.search(r"[\w,] (?:the )?$", before + "the " * match[0].startswith("the ")):
+        # A line break has become a space by now, so "... Yesterday I" may start a sentence all the same.
+        return bool(follows_a_name) or not re.match(r",? (?:I|we|my)\b", after)
+    return bool(re.match(r"(?: (?!I\b)[A-Z][a-z]+){2}| by (?:the )?[A-Z]", after))
+
+
 def relative_periods(text: str, today: date) -> Iterator[tuple[re.Match[str], Period]]:
     """Each phrase that counts from the day on which it was said, and the days that it means."""
-    for match in RELATIVE.finditer(text):
+    for match in (match for match in RELATIVE.finditer(text) if not _is_title(match)):
         with suppress(ValueError, OverflowError, KeyError):  # before the calendar starts, or a look-alike letter
             yield match, _resolve(match, today)
 

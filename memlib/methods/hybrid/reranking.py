@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from threading import RLock
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from memlib.methods.hybrid.history import NONE, History
 from memlib.methods.hybrid.weights import Weights, shipped, weigh
 from memlib.models.loading import best_device, best_dtype, fetching
 from memlib.models.scales import RERANKER
+from memlib.store import exclusive
 
 CANDIDATES = 20
 LEAD_CHARACTERS = 160
@@ -23,9 +25,12 @@ def _load(name: str) -> CrossEncoder:
 
 
 class Reranker:
+    lock = RLock()  # all of one name share a tokenizer, whose settings each call changes
+
     def __init__(self, name: str = RERANKER, weights: Weights | None = None) -> None:
         self.name, self.weights, self._network = str(name), weights or shipped("rerank"), _load(str(name))
 
+    @exclusive
     def read(self, query: str, passages: Sequence[str]) -> np.ndarray:
         """The model's log-odds that each passage answers the query."""
         pairs = [(query, passage) for passage in passages]

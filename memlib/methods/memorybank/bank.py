@@ -18,7 +18,7 @@ from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.scales import CHAT_MODEL, ENCODERS
 from memlib.sequences import first
-from memlib.store import StorePath
+from memlib.store import StorePath, exclusive
 
 HEADINGS = {
     "en": {"portrait": "Portrait: ", "global_summary": "Past events: ", "memories": "Memories:"},
@@ -70,6 +70,7 @@ class MemoryBank(StoredMemory):
             self.writer = ModelWriter(model, language)
         super().__init__(store, user, encoder, scope=f"memorybank {language} {self.writer.name}")
 
+    @exclusive
     def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
         hits = first(self._retrieve(query, now), k)
         headings = HEADINGS[self.language]
@@ -88,6 +89,7 @@ class MemoryBank(StoredMemory):
             return iter(sorted(hits, key=lambda hit: hit.time.date() not in days))
         return hits
 
+    @exclusive
     def reinforce(self, recall: Recall, *, now: datetime) -> None:
         """The recall was used: each of its entries gains one in strength, and its clock restarts."""
         with self._writing():
@@ -99,6 +101,7 @@ class MemoryBank(StoredMemory):
     def trace(self, entry: Entry) -> Trace:
         return Trace(entry.id, entry.time, self._recalls.get(entry.id, ()))
 
+    @exclusive
     def entries(self, *, now: datetime) -> list[Entry]:
         """A searched entry's `score` is its retention. Notes and overviews do not fade."""
         return [
@@ -112,6 +115,7 @@ class MemoryBank(StoredMemory):
             for entry in super().entries(now=now)
         ]
 
+    @exclusive
     def consolidate(self, *, now: datetime) -> None:
         """Write what is missing or out of date. `format_failures` counts what the model failed to write."""
         self._catch_up()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from pathlib import Path
+from threading import RLock
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from memlib.models.loading import best_device, best_dtype, fetching
 from memlib.paths import CHECKPOINTS
 from memlib.progress import progress
 from memlib.sequences import chunks, windows
+from memlib.store import exclusive
 
 SHIPPED_FILTER = CHECKPOINTS / "preference_filter.safetensors"
 WINDOW_TOKENS, WINDOW_OVERLAP = 64, 16
@@ -69,7 +71,7 @@ class PreferenceFilter:
 
     def __init__(self, classifier: Classifier, name: str = "unsaved", *, remember: bool = False) -> None:
         self.classifier, self.name = classifier.to(best_device()).eval(), name
-        self.tokenizer = tokenizer_of(classifier.name_or_path)
+        self.tokenizer, self.lock = tokenizer_of(classifier.name_or_path), RLock()
         self._remembered: dict[tuple[str, str], Verdict] | None = {} if remember else None
 
     @classmethod
@@ -81,6 +83,7 @@ class PreferenceFilter:
         """For each text, the probability that it states its speaker's own preference."""
         return np.array([verdict.probability for verdict in self.read(texts, before)])
 
+    @exclusive
     def read(self, texts: Sequence[str], before: Sequence[str] | None = None) -> list[Verdict]:
         """Give `before`, the assistant's turns, only to a filter that was trained on pairs as the paper's is.
 

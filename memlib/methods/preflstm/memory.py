@@ -25,7 +25,7 @@ from memlib.models.loading import require_weights
 from memlib.models.scales import ENCODERS, SMALL_MODEL
 from memlib.paths import CHECKPOINTS
 from memlib.sequences import first, require_count
-from memlib.store import StorePath
+from memlib.store import StorePath, exclusive
 
 SHIPPED_MEMORY = CHECKPOINTS / "preference_memory.safetensors"
 KINDS = {1: "like", -1: "dislike"}
@@ -59,6 +59,7 @@ class FilteredText(StoredMemory):
     def group(self, day: Sequence[Turn]) -> list[list[Turn]]:
         return [[turn] for turn in day if turn.role == "user"]
 
+    @exclusive
     def entries(self, *, now: datetime) -> list[Entry]:
         return [entry for entry in super().entries(now=now) if entry.kind == "preference"]
 
@@ -100,6 +101,7 @@ class PrefLSTM(FilteredText):
         if self.encoder.width != self.controller.settings["input_width"]:
             raise MemlibError(f"This controller was not trained on the embeddings of {self.encoder.name}.")
 
+    @exclusive
     def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
         """The entries are scored by their share of attention. They are listed even when none is injected."""
         held, vector = self.notes(now=now), self.encoder.encode_query(query)
@@ -118,6 +120,7 @@ class PrefLSTM(FilteredText):
             return Recall(ranked)
         return replace(Recall.of(ranked), soft_prompt=read.soft_prompt, soft_prompt_for=self.model.name)
 
+    @exclusive
     def entries(self, *, now: datetime) -> list[Entry]:
         """A preference is retired once later turns have overwritten all of its slots."""
         held = self.notes(now=now)
@@ -127,6 +130,7 @@ class PrefLSTM(FilteredText):
         overwritten = {entry.id for entry, _ in held} - {held[place][0].id for place in latest}
         return [replace(one, status="retired") if one.id in overwritten else one for one in super().entries(now=now)]
 
+    @exclusive
     def notes(self, *, now: datetime) -> list[tuple[Entry, Note]]:
         """What the controller is given, oldest first, each with the preference that it came from."""
         self._catch_up()

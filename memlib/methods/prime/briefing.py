@@ -50,5 +50,5 @@ class Briefing:
         """All of the reply that comes before a candidate."""
         return self.task + f"{self.thought}\n" * bool(self.thought)
 
-    def with_thought(self, thought: str) -> "Briefing":
+    def with_thought(self, thought: str) -> Briefing:
         return replace(self, thought=thought)

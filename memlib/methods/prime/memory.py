@@ -17,7 +17,7 @@ from memlib.models.loading import require_weights
 from memlib.models.replies import Prompt
 from memlib.models.scales import CHAT_MODEL, ENCODERS
 from memlib.sequences import chunks, first
-from memlib.store import StorePath
+from memlib.store import StorePath, exclusive
 
 TURNS_A_SUMMARY = 24
 
@@ -52,6 +52,7 @@ class Prime(StoredMemory):
         self._adapter: StoredAdapter | None = None
         super().__init__(store, user, encoder, scope=f"prime {self.model.name}")
 
+    @exclusive
     def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
         if self.episodic == "relevant":
             recall = super().recall(query, now=now, k=k)
@@ -65,9 +66,11 @@ class Prime(StoredMemory):
             return replace(recall, adapter=self._adapter.folder(), adapter_for=self.model.name)
         return recall
 
+    @exclusive
     def entries(self, *, now: datetime) -> list[Entry]:
         return super().entries(now=now) + self._adapter_entries(now)
 
+    @exclusive
     def consolidate(self, *, now: datetime) -> None:
         """Bring the profile and the adapter up to date. `format_failures` counts what the model failed to write."""
         self._catch_up()

@@ -51,7 +51,7 @@ class Ranker:
         self._keys_and_values = DynamicCache()
 
     @classmethod
-    def load(cls) -> "Ranker":
+    def load(cls) -> Ranker:
         """The shipped model, which learned the format on the simulated forum."""
         return cls(merged(LanguageModel(SMALL_MODEL), SHIPPED_RANKER))
 

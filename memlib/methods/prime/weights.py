@@ -13,8 +13,10 @@ from memlib.methods.prime.briefing import cut
 from memlib.models.adapters import Example
 from memlib.models.language import LanguageModel
 from memlib.models.last_block import TEXTS_A_BATCH, tune_on_text
+from memlib.models.loading import LOADING
 from memlib.models.replies import Prompt
 from memlib.models.training import Schedule
+from memlib.paths import private_folder
 from memlib.store import Store
 
 FILES = ("adapter_model.safetensors", "adapter_config.json")
@@ -60,7 +62,7 @@ class StoredAdapter:
         if self.entry and self._folder is None:
             if json.loads(self._files[FILES[1]]).get("megatron_config"):  # peft would import a module that it names
                 raise MemlibError("The store's adapter asks to load code, and memlib did not write it.")
-            directory = TemporaryDirectory(prefix="memlib-adapter-")
+            directory = private_folder()
             for name in FILES:
                 Path(directory.name, name).write_bytes(self._files[name])
             self._folder = _Folder(directory.name)
@@ -75,7 +77,7 @@ class StoredAdapter:
             return
         entry = Entry.from_turns(turns, "adapter", f"LoRA weights, trained on {len(turns)} of the user's turns")
         schedule = Schedule(EPOCHS * -(-len(turns) // TEXTS_A_BATCH), LEARNING_RATE)
-        with TemporaryDirectory(prefix="memlib-adapter-") as folder:
+        with private_folder() as folder, self._model.lock, LOADING:  # training seeds torch for every thread
             tune_on_text(self._model, chat_examples(turns), Path(folder), schedule)
             files = [(replace(entry, id=name), Path(folder, name).read_bytes()) for name in FILES]
         with self._store.transaction():

@@ -24,7 +24,7 @@ class TokenGrammar:
     stop: int
 
     @classmethod
-    def of(cls, ask: Ask, tokenizer: Any) -> "TokenGrammar":
+    def of(cls, ask: Ask, tokenizer: Any) -> TokenGrammar:
         texts = [ask.prompt, text := f" {ask.quote}" * bool(ask.quote), "\n", *(f" {one}" for one in ask.options)]
         found = tokenizer(texts, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True)
         (prompt, quote, newline, *options), spans = map(tuple, found["input_ids"]), found["offset_mapping"][1]

@@ -82,7 +82,7 @@ def roll_out(
     )
     filled, earlier = zip(*(filed[history] for history in histories), strict=True)
     queries = [one.question.text for one in episodes]
-    composed = play(decide, list(map(composing, filled, queries, encoder.encode(queries))))
+    composed = play(decide, list(map(composing, filled, queries, encoder.encode(queries), strict=True)))
     return [
         Rollout(episode, before + decisions, own.entries(), profile)
         for episode, own, before, (profile, decisions) in zip(episodes, filled, earlier, composed, strict=True)

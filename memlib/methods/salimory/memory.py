@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,14 +18,12 @@ from memlib.models.encoder import Encoder
 from memlib.models.scales import ENCODERS
 from memlib.progress import progress
 from memlib.sequences import chunks, first
-from memlib.store import Store, StorePath
+from memlib.store import Store, StorePath, exclusive
 
 TURNS_A_SAVE = 256
 # Rather than say that nothing is known, use the likeliest note if the policy gives it this chance.
 SECOND_LOOK = 0.1
 NOTHING = "Nothing is known about this."
-
-Result = TypeVar("Result")
 
 
 def profile_of(entries: Sequence[Entry]) -> Recall:
@@ -60,23 +57,28 @@ class SaliMory:
         self.stores, self.working_slots, self.second_look = tuple(stores), working_slots, second_look
         self.decisions: list[Decision] = []
         self._store = Store(store, user)
+        self.lock = self._store.lock
         self._version: tuple[int, str] | None = None  # the store's, and the scope
         self._vectors: dict[Note, np.ndarray] = {}
         self._links: Links = {}
         self._start_over()
 
+    @exclusive
     def observe(self, turns: Iterable[Turn]) -> None:
         self.decisions = []
         self._catch_up(self._store.add_turns(turns))
 
+    @exclusive
     def recall(self, query: str, *, now: datetime, k: int = 5) -> Recall:
         self.decisions, vector = [], self.encoder.encode_query(query)
         return profile_of(first(self._play(composing(self._stores_at(now), query, vector), self._choose_notes), k))
 
+    @exclusive
     def entries(self, *, now: datetime) -> list[Entry]:
         """`kind` is the store. An entry pushed out of the working memory has faded."""
         return sorted(self._stores_at(now).entries(), key=lambda entry: instant(entry.time))
 
+    @exclusive
     def forget(self, turn_ids: Iterable[str]) -> None:
         """An entry that a forgotten turn had retired is active again."""
         self._store.forget(turn_ids)
@@ -104,7 +106,7 @@ class SaliMory:
                 lines[chances.index(max(chances))] = "use"
         return lines
 
-    def _play(self, role: Role[Result], decide: Decide | None = None) -> Result:
+    def _play[Result](self, role: Role[Result], decide: Decide | None = None) -> Result:
         [(result, decisions)] = play(decide or self.policy.decide, [role])
         self.decisions += decisions
         return result

@@ -19,6 +19,7 @@ from memlib.models.language import LanguageModel
 from memlib.models.scales import SMALL_MODEL
 from memlib.models.trunk import Trunk
 from memlib.paths import CHECKPOINTS
+from memlib.store import exclusive
 
 SHIPPED_POLICY = CHECKPOINTS / "salimory"
 WEIGHTS = "adapter_model.safetensors"
@@ -31,6 +32,7 @@ class Policy:
         if adapter and not Path(adapter, WEIGHTS).is_file():
             raise MemlibError(f"{adapter} holds no adapter. Give the folder that Policy.save wrote.")
         self.trunk = model if isinstance(model, Trunk) else Trunk(model)
+        self.lock = self.trunk.lock
         self.network = self.trunk.top(Path(adapter) if adapter else None, seed)
         weights = fingerprint(Path(adapter, WEIGHTS)) if adapter else "untrained"
         self.name = f"{self.trunk.name} {weights}"
@@ -50,12 +52,13 @@ class Policy:
         self.name = f"{self.trunk.name} {joblib.hash(trained)[:16]}"
         self.refresh()
 
+    @exclusive
     def clear(self) -> None:
         """Drop every word that the model has read."""
         self.trunk.clear()
         self.refresh()
 
-    def frozen(self) -> "Policy":
+    def frozen(self) -> Policy:
         """A copy that stays as it is while this one is trained."""
         twin = copy.copy(self)
         twin.network = sharing_frozen_weights(self.network)
@@ -69,6 +72,7 @@ class Policy:
         save_adapter(twin, folder)
         return folder
 
+    @exclusive
     def decide(
         self, asks: Sequence[Ask], temperature: float = 0.0, rng: np.random.Generator | None = None
     ) -> list[str]:
@@ -86,6 +90,7 @@ class Policy:
         texts = {line: grammars[line[0]].text(line[1]) for line in set(lines)}
         return [texts[line] for line in lines]
 
+    @exclusive
     def log_probs(
         self, decisions: Sequence[Decision], temperature: float = 1.0, network: Any = None
     ) -> list[torch.Tensor]:

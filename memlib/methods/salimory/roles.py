@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +17,12 @@ QUERY_CHARACTERS = 400
 SHORTLIST = 5
 CONTROL = re.compile(r"[\x00-\x1f\x7f]")  # a tokenizer may drop these, and a quotation would then differ
 
-Result = TypeVar("Result")
-Role = Generator[list[Ask], list[str], Result]
+type Role[Result] = Generator[list[Ask], list[str], Result]
 Decide = Callable[[Sequence[Ask]], list[str]]
 Links = dict[tuple[Any, ...], str]  # from an old and a new note to the line
 
 
-def play(decide: Decide, roles: Sequence[Role[Result]]) -> list[tuple[Result, list[Decision]]]:
+def play[Result](decide: Decide, roles: Sequence[Role[Result]]) -> list[tuple[Result, list[Decision]]]:
     """Run the roles side by side, with one call of the model a round. Gives each one's result and decisions."""
     results: dict[int, Result] = {}
     decisions: list[list[Decision]] = [[] for _ in roles]
@@ -39,7 +38,7 @@ def play(decide: Decide, roles: Sequence[Role[Result]]) -> list[tuple[Result, li
         replies = {}
         for number, asks in waiting.items():
             replies[number] = own = list(islice(lines, len(asks)))
-            decisions[number] += map(Decision, asks, own)
+            decisions[number] += map(Decision, asks, own, strict=True)
     return [(results[number], decisions[number]) for number in range(len(roles))]
 
 
