@@ -1,7 +1,7 @@
 """Taking the start of a sequence, and cutting one up."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from memlib.errors import MemlibError
@@ -26,3 +26,8 @@ def windows(spans: Sequence[tuple[int, int]], size: int, overlap: int) -> list[t
     """Given where each token starts and ends in a text, where each overlapping run of `size` tokens does."""
     starts = range(0, len(spans) - overlap, size - overlap)
     return [(spans[start][0], spans[min(start + size, len(spans)) - 1][1]) for start in starts]
+
+
+def shared_start(rows: Sequence[list[int]]) -> list[int]:
+    columns = takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False))
+    return [column[0] for column in columns]

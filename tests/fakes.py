@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 from functools import cache
+from pathlib import Path
 
 import nbformat
 
@@ -10,6 +11,8 @@ from memlib.methods.preflstm import PreferenceFilter
 from memlib.models.language import LanguageModel
 from memlib.models.replies import Reply
 
+FIXTURES = Path(__file__).parent / "fixtures"
+FAULTS = FIXTURES / "faults"
 DAY_ONE = datetime(2024, 5, 2, 9)
 
 

@@ -3,8 +3,10 @@ import subprocess
 import sys
 
 import pytest
+from fakes import FAULTS
 
 from memlib.cli import main
+from memlib.paths import cache_folder
 
 
 def sample(name, pet):
@@ -52,6 +54,7 @@ def test_memorybank_reports_answers_and_resumes_without_its_models(
     benchmark, capsys, tiny_causal, tiny_seq2seq, monkeypatch
 ):
     arguments = ["evaluate", benchmark, "--method", "memorybank", "--writer", tiny_causal, "--reader", tiny_seq2seq]
+    arguments.append("--cache")
     main(arguments)
     first = capsys.readouterr().out
     assert all(word in first for word in ("recall@5", "recall@10", "answer F1", "single-hop", "adversarial", "misread"))
@@ -85,3 +88,11 @@ def test_help_and_import_do_not_load_torch():
     code = "import sys, memlib.cli as cli\ntry: cli.main(['--help'])\nfinally: print('torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "evaluate" in done.stdout and done.stdout.endswith("False\n")
+
+
+def test_evaluating_private_chats_leaves_nothing_on_disk_unless_asked(tiny_seq2seq):
+    command = ["evaluate", str(FAULTS / "private-benchmark.json"), "--method", "recent", "--reader", tiny_seq2seq]
+    main(command)
+    assert not list(cache_folder().rglob("*"))
+    main([*command, "--cache"])
+    assert (cache_folder() / "replies.db").exists()

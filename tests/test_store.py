@@ -129,6 +129,6 @@ def test_a_reply_goes_only_with_the_turn_that_gave_a_summary_its_word():
     store, told = Store(), [said("secret", "My locker word is quince."), said("gossip", "Ben had a good day.")]
     summary = Entry.from_turns(told, "summary", "They like quince.")
     store.add_turns([Turn("reply", "assistant", "Quince is good.", day(1), written_from=(summary,)), *told])
-    assert [store.forget([id]) for id in ("gossip", "unknown", "secret")] == [1, 0, 2]
+    assert [len(store.forget([id]).replies) for id in ("gossip", "unknown", "secret")] == [0, 0, 1]
     with pytest.raises(MemlibError, match="takes entries"):
         Turn("reply", "assistant", "Quince.", day(1), written_from="secret")

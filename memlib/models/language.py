@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
-from os.path import commonprefix
 from threading import Event, RLock
 from typing import Any
 
@@ -26,6 +25,7 @@ from memlib.models.replies import Prompt, Reply, ReplyCache
 from memlib.models.scales import CHAT_MODEL
 from memlib.paths import cache_folder
 from memlib.progress import progress
+from memlib.sequences import shared_start
 lazy from memlib.models.served import ServedModel
 
 BATCH_PROMPTS = 48
@@ -245,7 +245,7 @@ class LanguageModel:
         ):
             return None
         rows = [self.prompt_ids(prompt) for prompt in prompts]
-        shared = commonprefix([row[:-1] for row in rows])
+        shared = shared_start([row[:-1] for row in rows])
         if 2 * len(shared) < max(map(len, rows)):
             return None
         ids, mask = self._pad([torch.tensor(row[len(shared) :]) for row in rows], "left")

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from memlib.models.language import LanguageModel
 from memlib.models.loading import fetching
 from memlib.models.processes import heaviness
 from memlib.models.training import Schedule, train
-from memlib.sequences import chunks
+from memlib.sequences import chunks, shared_start
 
 RANK = 8
 PASS_TOKENS = 400  # of branches in one pass: the mask's cost grows with the square
@@ -84,7 +83,7 @@ def passes_of(lengths: Sequence[int]) -> list[list[int]]:
 def text_states(model: LanguageModel, examples: Sequence[Example]) -> list[TextStates]:
     """For each example's reply. Whatever the prompts have in common is read once a pass."""
     texts = [(model.prompt_ids(one.prompt), model.text_ids(one.reply)[:REPLY_TOKENS]) for one in examples]
-    shared = commonprefix([prompt[:-1] for prompt, _ in texts])
+    shared = shared_start([prompt[:-1] for prompt, _ in texts])
     rests = [Branch((prompt + reply)[len(shared) : -1], 0) for prompt, reply in texts]
     states = [
         read

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from os.path import commonprefix
 from typing import Any
 
 from transformers import DynamicCache
+
+from memlib.sequences import shared_start
 
 
 class PromptCache:
@@ -19,7 +20,7 @@ class PromptCache:
     @contextmanager
     def reading(self, ids: list[int], network: Any, weights: object) -> Iterator[Any]:
         """The cache to generate with, cut back to the start that it shares with `ids`. `weights` names what reads."""
-        shared = len(commonprefix([self._ids, ids[:-1]])) if weights == self._weights else 0
+        shared = len(shared_start([self._ids, ids[:-1]])) if weights == self._weights else 0
         self._ids, self._weights = [], weights  # stays empty if the reading fails half way
         if shared:
             self._cache.crop(shared - self._cache.get_seq_length())

@@ -24,7 +24,7 @@ def without_thoughts(reply: str) -> str:
         return reply
     kept, position = list[str](), 0
     for found in CODE_OR_THOUGHT.finditer(reply):
-        is_mention = found["open"] is not None and reply[: found.start()].rpartition("\n")[2].strip()
+        is_mention = found["open"] is not None and reply[position : found.start()].rpartition("\n")[2].strip()
         if not (found["code"] or is_mention):
             # Some chat templates open the thought themselves, so that the reply only closes it.
             kept = [] if found["closer"] else [*kept, reply[position : found.start()]]

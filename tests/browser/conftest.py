@@ -16,8 +16,9 @@ from memlib.paths import RUNS
 SCREENSHOTS = RUNS / "screenshots"
 # Rendering every cell keeps widgets in the page while they are out of view.
 SETTINGS = {
-    "notebook-extension/tracker": {"windowingMode": "none"},
-    "apputils-extension/notification": {"fetchNews": "false"},
+    "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
+    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false"},
 }
 NO_NETWORK = ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
 NO_NETWORK += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
@@ -29,7 +30,7 @@ def lab(tmp_path):
     folder, runtime, token = tmp_path / "notebooks", tmp_path / "runtime", secrets.token_hex()
     folder.mkdir()
     for name, values in SETTINGS.items():
-        path = tmp_path / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
+        path = tmp_path / "settings" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True)
         path.write_text(json.dumps(values))
     environment = os.environ | {

@@ -239,3 +239,23 @@ def test_the_inspectors(run_in_lab, tmp_path):
     before = page.locator(".credit img").get_attribute("src")
     page.get_by_label("Rollout A").select_option(label="drops everything")
     expect(page.locator(".credit img")).not_to_have_attribute("src", before)
+
+
+def test_a_notebook_saved_with_widget_state_holds_nothing_private(run_in_lab, lab, tmp_path):
+    code = "from memlib.lessons.together.own_widget import OwnChats\nOwnChats('private/chats.db', 'unused')"
+    page = run_in_lab(notebook_of(code, tmp_path))
+    (tmp_path / "mine.csv").write_text("speaker,text,time\nAna,My locker word is quince,2024-05-02\n")
+    for report in ("Imported 1 turns", "already stored"):
+        with page.expect_file_chooser() as choosing:
+            page.locator(".widget-upload").click()
+        choosing.value.set_files(tmp_path / "mine.csv")
+        expect(page.locator(".memlib-report")).to_contain_text(report)
+    page.get_by_role("button", name="Search", exact=True).click()
+    page.get_by_placeholder("Search your chats").fill("locker")
+    page.get_by_placeholder("Search your chats").press("Enter")
+    expect(page.locator(".memlib-own")).to_contain_text("quince")
+
+    with page.expect_response(lambda response: "quince" in (response.request.post_data or "")) as saving:
+        page.keyboard.press("Control+s")
+    saved = (lab[0] / "a.ipynb").read_text()
+    assert saving.value.ok and "OwnChats()" in saved and "quince" not in saved

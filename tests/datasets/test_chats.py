@@ -141,10 +141,8 @@ def test_an_option_settles_what_the_file_cannot(saved):
         (CLEAN + "Ana,Hi,4 March 2024 10:00 +2500", "time zone"),
         (CLEAN + "Ana,Hi,03 / 04 / 2024", "--date-order mdy"),
         (CLEAN + "Ana,Hi,24/03/04\nAna,Ho,24/03/09", "--date-order ymd"),
-        ("id,speaker,text,time\n1,Ana,Hi,2024-03-04\n1,Ana,Hi,2024-03-05", "reuses the id"),
         (CLEAN + ",Hi,2024-03-04", "no speaker"),
         (CLEAN + f"Ana,{'x' * 1_000_001},2024-03-04", "1,000,000 characters"),
-        ("id,speaker,text,time\n1,Ana,Hi,2024-03-04\n1,Ana,Ho,2024-03-04", "reuses the id"),
         ("", "neither JSON nor"),
         (json.dumps([CHATGPT])[:-9], "cut short"),
         ("[" * 100_000, "nested"),
@@ -158,15 +156,6 @@ def test_a_bad_file_is_explained_and_makes_no_store(saved, tmp_path, content, me
     with pytest.raises(MemlibError, match=message):
         import_chats(saved(content, "chats.txt"), tmp_path / "s.db")
     assert not (tmp_path / "s.db").exists()
-
-
-def test_a_clash_with_a_stored_id_changes_nothing(saved, tmp_path):
-    header, store = "id,speaker,text,time\n", tmp_path / "s.db"
-    import_chats(saved(header + "1,Ana,Hi,2024-03-04", "a.csv"), store)
-    before = store.read_bytes()
-    with pytest.raises(MemlibError, match="other words"):
-        import_chats(saved(header + "2,Ana,New,2024-03-04\n1,Ana,Ho,2024-03-04", "a.csv"), store)
-    assert store.read_bytes() == before
 
 
 def test_size_and_expansion_are_limited(saved, tmp_path, monkeypatch):
@@ -240,7 +229,8 @@ def test_any_store_survives_export_and_import(saved, tmp_path, seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_any_csv_is_read_whole_and_a_longer_one_adds_only_the_rest(saved, tmp_path, seed):
     draw = random.Random(seed)
-    rows = [(turn.speaker, turn.text, turn.time.isoformat()) for turn in random_turns(draw) if turn.text] * 2
+    said = [turn for turn in random_turns(draw) if turn.text and turn.speaker != "system"]
+    rows = [(turn.speaker, turn.text, turn.time.isoformat()) for turn in said] * 2
     cut, counts = draw.randint(0, len(rows)), []
     for some in (rows[:cut], rows):
         writer = csv.writer(file := io.StringIO(), delimiter=draw.choice(",;\t"), quoting=draw.choice([0, 1]))

@@ -214,7 +214,9 @@ def test_a_bag_of_words_learns_seen_wordings_but_not_held_out_ones(splits):
     def examples(users):
         return zip(*[(turn.text, truth.matters) for user in users for turn, truth in spoken(user)], strict=True)
 
-    model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=10, max_iter=1000)).fit(*examples(splits["train"]))
+    model = make_pipeline(TfidfVectorizer(), LogisticRegression(alpha=0.1, max_iter=1000)).fit(
+        *examples(splits["train"])
+    )
     scores = {}
     for split, group in {**splits, "train": simulate(40, seed=1)}.items():
         texts, labels = examples(group)

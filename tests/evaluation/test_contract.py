@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -15,6 +16,7 @@ from memlib.methods.preflstm import FilteredText
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.reader import CUT_MARK, Reader
+from memlib.store import Store
 
 METHODS = ["recent", "dense", "memorybank", "memorybank_zh", "filtered_text", "preflstm", "prime", "salimory"]
 METHODS += ["hybrid", "hybrid_reranked"]
@@ -189,3 +191,21 @@ def test_typical_slips_are_explained():
     assert check_memory(recall_then(lambda _, found: list(found.entries)))["detail"].str.contains("Recall.of").all()
     with pytest.raises(MemlibError, match=r"check_memory\(Keywords\)"):
         check_memory(Keywords())
+
+
+def test_every_method_can_be_shared_by_threads(method, tmp_path):
+    memory = method(store=tmp_path / "s.db")
+
+    def talk(thread):
+        for number in range(20):
+            memory.observe([said(f"{thread}-{number}", f"I love marble number {thread}-{number}.", 1 + number % 3)])
+            memory.recall("Which marble do I love?", now=day(9))
+        memory.forget([f"{thread}-0"])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(talk, range(4)))
+    kept = {f"{thread}-{number}" for thread in range(4) for number in range(1, 20)}
+    assert {turn.id for turn in Store(tmp_path / "s.db").turns()} == kept
+    held, reopened = (one.entries(now=day(9)) for one in (memory, method(store=tmp_path / "s.db")))
+    assert {id for entry in held for id in entry.sources} == kept
+    assert sorted(entry.id for entry in held) == sorted(entry.id for entry in reopened)

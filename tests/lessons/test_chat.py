@@ -1,15 +1,17 @@
 from dataclasses import replace
+from datetime import date, datetime
 
 import pytest
 from fakes import ScriptedModel, day, said
 
-from memlib import MemoryBank
+from memlib import Hybrid, MemoryBank, Turn
 from memlib.chat import Chat
 from memlib.lessons.chat import ChatWidget, draw_exchange
 from memlib.lessons.look import png
 from memlib.methods.baselines import Dense, FullContext
 from memlib.models.language import LanguageModel
 from memlib.models.reader import CHAT, Reader
+from memlib.paths import cache_folder
 from memlib.store import Store
 
 AWKWARD = "<script>alert(1)</script> $x_{$ {name} <|im_end|>"
@@ -123,3 +125,37 @@ def test_the_picture_draws_text_that_is_not_a_formula(chat):
     chat.say(AWKWARD, day(1).date())
     figure = draw_exchange(chat.say("$x_{$", day(1).date()), "$title_{$")
     assert png(figure).startswith(b"\x89PNG") and "$x_{$" in [text.get_text() for text in figure.axes[0].texts]
+
+
+def test_a_chat_puts_no_summary_in_a_cache(tiny_causal):
+    model = LanguageModel(tiny_causal, cache=True)
+    chat, empty = Chat(MemoryBank(model=model), Reader(model, CHAT)), (cache_folder() / "replies.db").read_bytes()
+    chat.say("My locker word is quince.", date(2024, 5, 2))
+    chat.say("What is my word?", date(2024, 5, 3))
+    assert (cache_folder() / "replies.db").read_bytes() == empty
+    model.generate(["A benchmark's question"], 4)
+    assert (cache_folder() / "replies.db").read_bytes() != empty
+
+
+@pytest.mark.parametrize(
+    ("told", "asked"),
+    [
+        (datetime.fromisoformat("2025-03-11T21:30-07:00"), date(2025, 3, 11)),
+        (datetime.fromisoformat("2025-03-11T09:00"), datetime.fromisoformat("2025-03-11T09:05+09:00")),
+    ],
+)
+def test_what_was_said_earlier_that_day_is_recalled_in_any_zone(tiny_causal, told, asked):
+    chat = Chat(Hybrid(), Reader(LanguageModel(tiny_causal), CHAT))
+    chat.memory.observe([Turn("a", "user", "I keep bees.", told)])
+    exchange = chat.say("Do I keep bees?", asked)
+    assert exchange.recalled and exchange.now.date() == date(2025, 3, 11)
+
+
+def test_any_failure_is_shown_and_frees_the_controls(tiny_causal, monkeypatch):
+    widget = ChatWidget(Chat(Hybrid(), Reader(LanguageModel(tiny_causal), CHAT)))
+    monkeypatch.setattr(widget.chat.memory, "recall", lambda *_, **__: 1 / 0)
+    widget.message.value = "My word is quince."
+    with pytest.raises(ZeroDivisionError):
+        widget.submit()
+    assert "ZeroDivisionError" in widget.status.value and not widget.send.disabled
+    assert "quince" in widget.message.value and "quince" not in str(widget._repr_mimebundle_())

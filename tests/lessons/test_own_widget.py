@@ -1,4 +1,5 @@
 import pytest
+from fakes import FAULTS, day
 
 from memlib.lessons.together.own_widget import OwnChats
 from memlib.store import Store
@@ -41,3 +42,30 @@ def test_the_chat_recalls_the_import_and_adds_to_it(widget, tmp_path):
     chat.message.value = "What music do I love?"
     chat.submit()
     assert "jazz" in chat.recalled.value and len(Store(tmp_path / "private" / "chats.db").turns()) == 4
+
+
+def upload(widget, name, content):
+    file = {"name": name, "type": "", "size": len(content), "content": memoryview(content), "last_modified": day(1)}
+    widget.upload.value = [file]
+    return widget.status.value
+
+
+def test_a_broken_upload_is_named_and_the_same_file_can_come_twice(widget):
+    refusal = upload(widget, "broken.zip", b"PK\x03")
+    assert "Cannot read broken.zip" in refusal and widget.panel.children
+    sheet = (FAULTS / "ids-january.csv").read_bytes()
+    assert "Imported 2" in upload(widget, "a.csv", sheet) and "already stored" in upload(widget, "a.csv", sheet)
+
+
+def test_erasing_clears_the_page_and_holds_after_a_restart(widget, tmp_path, tiny_causal):
+    store = tmp_path / "private" / "chats.db"
+    widget.view.value, widget.query.value, widget.ids.value = "Search", "jazz", "typo"
+    widget.erase.click()
+    assert "Nothing was erased" in widget.status.value
+    widget.ids.value = Store(store).turns()[0].id
+    widget.erase.click()
+    assert "Erased 1" in widget.status.value and "absolutely" not in widget.panel.children[1].value
+    restarted = OwnChats(store, tiny_causal)
+    restarted.order.value, restarted.path.value = "dmy", str(tmp_path / "a.csv")
+    restarted.load.click()
+    assert "erased earlier" in restarted.status.value and b"absolutely" not in store.read_bytes()

@@ -37,7 +37,7 @@ def test_typed_text_stays_text():
     assert shown.slider.value == 2 and shown.typed.value == ""
     assert png(draw_stores(shown.steps[-1].entries, "$x_{$")).startswith(b"\x89PNG")
     shown.query.value = "我对什么过敏"
-    assert "English only" in shown.profile.value
+    assert "English only" in shown.status.value
 
 
 def test_the_matrix_shows_each_change_in_its_own_cell():

@@ -25,7 +25,7 @@ def test_the_probe_follows_the_query_and_explains_a_refusal():
     probe.k.value, probe.query.value = 1, "my dog"
     assert "&lt;b&gt;Biscuit" in probe.page.value and "Tax" not in probe.page.value
     probe.query.value = "我对什么过敏"
-    assert "English only" in probe.page.value
+    assert "English only" in probe.status.value
 
 
 def test_ratings_are_blind_and_follow_their_replies():

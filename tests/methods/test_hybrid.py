@@ -4,10 +4,12 @@ from datetime import date
 
 import numpy as np
 import pytest
-from fakes import day, said
+from fakes import FAULTS, day, said
 
 from memlib import Hybrid, MemlibError
+from memlib.datasets.chats import read_chats
 from memlib.datasets.talks import talks
+from memlib.memory import present
 from memlib.methods.hybrid.periods import asked_periods, with_dates
 from memlib.methods.hybrid.signals import named_speakers
 from memlib.methods.hybrid.weights import Example, learn
@@ -179,3 +181,42 @@ def test_every_talk_names_evidence_that_exists():
         ids = [turn.id for turn in talk.turns]
         assert len(set(ids)) == len(ids)
         assert all(set(one.evidence) <= set(ids) and bool(one.evidence) == bool(one.answer) for one in talk.questions)
+
+
+def imported(name):
+    memory = Hybrid()
+    memory.observe(read_chats(FAULTS / name)[0])
+    return memory.entries(now=present())
+
+
+def test_a_title_is_not_a_date():
+    texts = [entry.text for entry in imported("titles.jsonl")]
+    assert [text for text in texts if "2025" in text] == [text for text in texts if "19 May 2025" in text] != []
+    assert "Last Night in Soho" in " ".join(texts) and "USA Today" in " ".join(texts)
+
+
+@pytest.mark.parametrize(
+    "text", ["I watched The Day After Tomorrow.", "Play 'Yesterday' for me.", "It was on The Tonight Show."]
+)
+def test_other_titles_are_kept_too(text):
+    assert with_dates(text, WEDNESDAY) == text
+
+
+def test_a_change_to_something_else_retires_nothing():
+    assert [entry.status for entry in imported("unrelated-change.jsonl")] == ["active"] * 4
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "status"),
+    [
+        ("I own a red bike.", "I sold my red bike.", "retired"),
+        ("I own a red bike.", "I sold my red kettle.", "active"),
+        ("I live in Porto.", "We moved to Graz.", "retired"),
+        ("I live in Porto.", "I moved to Linux.", "active"),
+        ("I drink black coffee.", "I cancelled my black card.", "active"),
+    ],
+)
+def test_a_change_retires_only_its_own_subject(earlier, later, status):
+    memory = Hybrid()
+    memory.observe([said("a", earlier), said("b", later, 30)])
+    assert memory.entries(now=day(31))[0].status == status

@@ -111,11 +111,11 @@ def _is_title(match: re.Match[str]) -> bool:
     follows_a_name = re.search(r"\b[A-Z]\w+ $", before)
     if match[0].isupper():  # shouted, unless only the name is in capitals
         return bool(follows_a_name) and not f"{before}{after}".rpartition(": ")[2].isupper()
-    if first[0].islower():
+    if not first[0].isupper():
         return False
     if any(word[0].isupper() and word.lower() != (match["weekday"] or "").lower() for word in others):
         return True
-    if re.search(r"[\w,] (?:the )?$", before + "the " * match[0].startswith("the ")):
+    if not match["weekday"] and re.search(r"[\w,] (?:the )?$", before + "the " * match[0].startswith("the ")):
         # A line break has become a space by now, so "... Yesterday I" may start a sentence all the same.
         return bool(follows_a_name) or not re.match(r",? (?:I|we|my)\b", after)
     return bool(re.match(r"(?: (?!I\b)[A-Z][a-z]+){2}| by (?:the )?[A-Z]", after))

@@ -65,5 +65,7 @@ def _logistic(person: Person, features: Callable[[Engagement], np.ndarray], stre
     liked = [verdict for past in person.history for verdict in past.liked]
     if len(set(liked)) < 2:
         return [np.zeros(len(new.replies)) for new in person.later]
-    fit = LogisticRegression(C=strength, max_iter=500).fit(np.concatenate(list(map(features, person.history))), liked)
+    fit = LogisticRegression(alpha=1 / strength, max_iter=500).fit(
+        np.concatenate(list(map(features, person.history))), liked
+    )
     return [fit.decision_function(features(new)) for new in person.later]

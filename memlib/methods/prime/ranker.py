@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from memlib.models.last_block import LastBlock, entering_states, passes_of
 from memlib.models.replies import OutputCache, Prompt
 from memlib.models.scales import SMALL_MODEL
 from memlib.paths import CHECKPOINTS, cache_folder
+from memlib.sequences import shared_start
 
 SHIPPED_RANKER = CHECKPOINTS / "prime_ranker"
 LINE_TOKENS = 22
@@ -106,7 +106,7 @@ class Ranker:
         """Whatever the last prompt has in common with this one is not read again."""
         states, cache = [], self._keys_and_values
         for places in passes_of([len(ids) for ids in candidates]):
-            known = len(commonprefix([self._prompt, prompt]))
+            known = len(shared_start([self._prompt, prompt]))
             cache.crop(known - cache.get_seq_length())
             self._prompt, self._keys_and_values = [], DynamicCache()  # an interrupted pass leaves layers uneven
             branches = [Branch(prompt[known:]), *(Branch(candidates[place], 0) for place in places)]
