@@ -9,7 +9,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 endif
 
-.PHONY: workbook test lint lab
+.PHONY: records workbook test lint lab
 
 workbook: $(INSTALLED)
 	$(BIN)/memlib run
@@ -17,6 +17,9 @@ workbook: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+records: workbook
+	$(BIN)/pytest tests/fresh_records.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

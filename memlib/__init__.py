@@ -2,8 +2,7 @@
 
 import sys
 
-from memlib.errors import MemlibError
-from memlib.memory import Entry, Memory, Recall, Turn
+from memlib.memory import Entry, MemlibError, Memory, Recall, Turn
 lazy from memlib.chat import Chat
 lazy from memlib.methods.hybrid import Hybrid
 lazy from memlib.methods.memorybank import MemoryBank

@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from uuid import uuid4
 
-from memlib.errors import MemlibError
-from memlib.memory import Entry, Memory, Recall, Turn, call_optional, instant, on_either_clock, one_line
-from memlib.models.prompt_cache import PromptCache
+from memlib.memory import Entry, MemlibError, Memory, Recall, Turn, call_optional, instant, on_either_clock, one_line
+from memlib.models.language import privately
 from memlib.models.reader import Reader
-from memlib.models.replies import privately
 from memlib.models.thoughts import without_thoughts
 from memlib.store import Store
 
@@ -37,7 +35,6 @@ class Chat:
         """`store` also gets each exchange: for a memory that keeps nothing on disk itself."""
         self.memory, self.reader, self.name, self.k, self._store = memory, reader, name, k, store
         self._spoken: list[datetime] = []
-        self._last_prompt = PromptCache()
 
     def say(self, message: str, day: date, *, remember: bool = True) -> Exchange:
         *_, finished = self.stream(message, day, remember=remember)
@@ -61,7 +58,7 @@ class Chat:
         ids = (uuid4().hex, uuid4().hex)
         stored = ids if remember else ()
         exchange = Exchange(message, now, tuple(recall.entries), reading.shown, prompt, reading.tokens, stored=stored)
-        for piece in self.reader.stream(replace(reading, prompt=replace(reading.prompt, earlier=self._last_prompt))):
+        for piece in self.reader.stream(reading):
             exchange = replace(exchange, reply=(exchange.reply + piece).lstrip())
             yield exchange
         if not (answer := without_thoughts(exchange.reply)).strip():

@@ -4,13 +4,16 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from itertools import islice
 from typing import Any, Literal, Protocol, runtime_checkable
-
-from memlib.errors import MemlibError
 
 Status = Literal["active", "faded", "retired"]
 # Half of a UTF-16 pair, which neither SQLite nor a tokenizer accepts.
 SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class MemlibError(ValueError):
+    """Bad input. The message names the cause and the remedy, and is all that the command line prints."""
 
 
 def instant(time: datetime) -> float:
@@ -143,3 +146,13 @@ class Memory(Protocol):
 def call_optional(memory: Memory, step: str, *args: Any, now: datetime) -> Any:
     """Call `consolidate`, `reinforce` or `entries`; None for a method without that step."""
     return getattr(memory, step)(*args, now=now) if hasattr(memory, step) else None
+
+
+def require_count(k: int) -> None:
+    if k < 0:
+        raise MemlibError(f"k must be zero or more, not {k}.")
+
+
+def first[Item](items: Iterable[Item], k: int) -> list[Item]:
+    require_count(k)
+    return list(islice(items, k))

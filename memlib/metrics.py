@@ -12,8 +12,7 @@ import pandas as pd
 import snowballstemmer
 from scipy import stats
 
-from memlib.errors import MemlibError
-from memlib.memory import Entry
+from memlib.memory import Entry, MemlibError
 
 STAGES = ("never stored", "retired or forgotten", "not retrieved", "misread")
 # An entry that cites more turns than this is a digest: citing a turn does not show that it kept the answer.

@@ -1,14 +1,16 @@
-"""Where the workbook keeps things."""
+"""Where the workbook keeps things, and how it shows that work is under way."""
 
 import os
 import shutil
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 lazy from tempfile import TemporaryDirectory, gettempdir
 
 lazy import psutil
+lazy from tqdm import tqdm
 
 PACKAGE = Path(__file__).resolve().parent
 MARKER = ".memlib-workbook"  # `memlib init` leaves this file in a copy
@@ -25,6 +27,12 @@ PRIVATE = WORKBOOK / "private"  # the reader's own chats, which git ignores
 DATA = WORKBOOK / "data"
 RESULTS = DATA / "results"
 CHECKPOINTS = DATA / "checkpoints"
+
+# The lesson runner sets this variable: nobody watches its kernels.
+HEADLESS = "MEMLIB_HEADLESS"
+
+
+# Where the workbook keeps things.
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -75,3 +83,16 @@ def share_openmp() -> None:
                 link.symlink_to(kept.relative_to(spare.parent, walk_up=True))
         except PermissionError as error:
             raise ImportError(f"PyTorch and FAISS must share one OpenMP. Run: sudo ln -sf {kept} {spare}") from error
+
+
+# One progress bar for all long work.
+
+
+def progress[Item](items: Iterable[Item], label: str) -> Iterable[Item]:
+    """Shown on a terminal or in a live notebook once the work has taken a moment, and removed at the end."""
+    in_notebook = "ipykernel.zmqshell" in sys.modules and HEADLESS not in os.environ
+    if not (in_notebook or sys.stderr.isatty()):
+        return items
+    # tqdm's widget can outlive its work. A notebook shows stderr in red, and cannot move up a line for a nested bar.
+    place = {"file": sys.stdout, "position": 0, "ncols": 90} if in_notebook else {}
+    return tqdm(items, desc=label, delay=3, leave=False, **place)

@@ -15,8 +15,7 @@ from typing import Any, Concatenate, NamedTuple
 
 lazy import numpy as np
 
-from memlib.errors import MemlibError
-from memlib.memory import Entry, Turn, instant
+from memlib.memory import Entry, MemlibError, Turn, instant
 from memlib.paths import clear_abandoned_folders, user_path
 lazy from memlib.echoes import Echoes, Erasure
 lazy from memlib.search import KeywordIndex

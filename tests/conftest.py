@@ -2,8 +2,8 @@
 
 import pytest
 
-from memlib.commands.trainer_checks import save_random_model
-from memlib.models.scales import READER_MODEL, SMALL_MODEL
+from memlib.check import save_random_model
+from memlib.models.loading import READER_MODEL, SMALL_MODEL
 
 
 @pytest.fixture(autouse=True)

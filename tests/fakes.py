@@ -8,8 +8,7 @@ import nbformat
 
 from memlib import Turn
 from memlib.methods.preflstm import PreferenceFilter
-from memlib.models.language import LanguageModel
-from memlib.models.replies import Reply
+from memlib.models.language import LanguageModel, Reply
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FAULTS = FIXTURES / "faults"
@@ -49,9 +48,14 @@ class ScriptedPolicy:
     def __init__(self, **steps):
         self.steps, self.asked = {"note": lambda said: f"fact: {said.text}"} | steps, []
 
-    def decide(self, asks):
-        self.asked += asks
-        return [self.steps[ask.step](*ask.about) if ask.step in self.steps else ask.options[0] for ask in asks]
+    def decide(self, role_prompts):
+        self.asked += role_prompts
+        return [
+            self.steps[role_prompt.step](*role_prompt.about)
+            if role_prompt.step in self.steps
+            else role_prompt.options[0]
+            for role_prompt in role_prompts
+        ]
 
     def chances(self, decisions):
         return [0.0] * len(decisions)

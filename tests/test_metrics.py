@@ -125,7 +125,7 @@ def test_pairing_removes_the_difference_between_users():
     assert (found.mean, found.low, found.high) == pytest.approx((0.1, 0.1, 0.1))
 
 
-def test_only_arms_with_the_same_questions_are_paired():
+def test_only_variants_with_the_same_questions_are_paired():
     rows = pd.concat([table([[1, 0]], "old"), table([[1]], "new")])
     with pytest.raises(MemlibError, match="same questions"):
         paired_difference(rows, "correct", "new", "old")

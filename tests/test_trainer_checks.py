@@ -9,8 +9,8 @@ import sys
 import pytest
 import torch
 
+from memlib.check import Trainers
 from memlib.cli import main
-from memlib.commands.trainer_checks import Trainers
 
 # Each process would draw its own dropout masks.
 WITHOUT_DROPOUT = """

@@ -8,7 +8,7 @@ import pandas as pd
 import pooch
 from pydantic import TypeAdapter, ValidationError
 
-from memlib.errors import MemlibError
+from memlib.memory import MemlibError
 from memlib.paths import DATA, public_data_folder, user_path
 
 _LISTED = csv.DictReader((DATA / "public_files.csv").read_text(encoding="utf-8").splitlines())

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from memlib.errors import MemlibError
-from memlib.memory import Entry, Memory, Recall, Turn, call_optional
+from memlib.memory import Entry, MemlibError, Memory, Recall, Turn, call_optional
 
 Make = Callable[[], Memory]
 Open = Callable[..., Memory]  # takes store= and user=

@@ -1,13 +1,14 @@
 """Recorded results: a table of rows in data/results, and beside it how each method's rows were made."""
 
 import json
+import math
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
 
-from memlib.errors import MemlibError
+from memlib.memory import MemlibError
 from memlib.paths import RESULTS, replacing
 lazy from memlib.models.loading import describe_hardware
 
@@ -28,17 +29,17 @@ def record(
     """
     table, notes_file = folder / f"{name}.csv", folder / f"{name}.json"
     rows = rows.drop(columns="answer", errors="ignore")
-    arms = _arms(rows)
+    variants = _variants(rows)
     if table.exists():
         earlier = recorded(name, folder)
-        rows = pd.concat([earlier[~_arms(earlier).isin(arms)], rows], ignore_index=True)
+        rows = pd.concat([earlier[~_variants(earlier).isin(variants)], rows], ignore_index=True)
     note = {"command": command, "models": list(models), "data": data, "hardware": describe_hardware()}
     note["versions"] = ", ".join(f"{package} {version(package)}" for package in ("torch", "transformers"))
     notes = json.loads(notes_file.read_text(encoding="utf-8")) if notes_file.exists() else {}
     text = rows.select_dtypes(["str", "object"]).columns
     escaped = rows.assign(**{column: rows[column].replace(FORMULA, "'", regex=True) for column in text})
     _write(table, escaped.round(4).to_csv(index=False, float_format="%.10g", lineterminator="\n"))
-    _write(notes_file, json.dumps(notes | dict.fromkeys(arms, note), indent=1, sort_keys=True) + "\n")
+    _write(notes_file, json.dumps(notes | dict.fromkeys(variants, note), indent=1, sort_keys=True) + "\n")
 
 
 def recorded(name: str, folder: Path = RESULTS) -> pd.DataFrame:
@@ -56,27 +57,28 @@ def recorded(name: str, folder: Path = RESULTS) -> pd.DataFrame:
 
 
 def confirm(live: pd.DataFrame, records: pd.DataFrame, **tolerances: float) -> str:
-    """Fail if rows scored just now differ from the records, on average, by more than a metric's tolerance.
+    """Fail if a method's rows, scored just now, differ from its records on average by more than a metric's tolerance.
 
     Some room is needed: bfloat16 and float32 processors break near ties differently.
     """
-    both = live.merge(records, on=KEYS, suffixes=("", " recorded"))
+    both = live.merge(records, on=[*KEYS, *{"dataset"}.intersection(live)], suffixes=("", " recorded"))
     if both.empty or len(both) != len(live):
         raise MemlibError(f"The records hold {len(both)} rows for these {len(live)}. Rerun at full scale.")
-    gaps = {}
+    found = []
     for metric, tolerance in tolerances.items():
         now, before = both[metric].astype(float), both[f"{metric} recorded"].astype(float)
-        gaps[metric] = (now - before).abs().mean()
-        if not gaps[metric] <= tolerance or not now.isna().equals(before.isna()):
+        # Method by method, or one that is stale could hide among the others.
+        gaps = (now - before).abs().mask(now.isna() != before.isna(), math.inf).groupby(_variants(both)).mean().dropna()
+        if len(stale := gaps[gaps > tolerance]):
             raise MemlibError(
-                f"The records are stale: {metric} differs by {gaps[metric]:.3f} a question, over {tolerance}. "
-                "Rerun at full scale."
+                f"The records of {', '.join(stale.index)} are stale: {metric} differs by up to {stale.max():.3f} "
+                f"a question, over {tolerance}. Rerun at full scale."
             )
-    found = ", ".join(f"{metric} {gap:.3f} (allowed {tolerances[metric]})" for metric, gap in gaps.items())
-    return f"{len(both)} rows scored live agree with the records. Mean difference: {found}."
+        found.append(f"{metric} {gaps.max():.3f} (allowed {tolerance})")
+    return f"{len(both)} rows scored live agree with the records. Largest mean difference: {', '.join(found)}."
 
 
-def _arms(rows: pd.DataFrame) -> pd.Series:
+def _variants(rows: pd.DataFrame) -> pd.Series:
     return rows["method"] + " on " + rows["dataset"] if "dataset" in rows else rows["method"]
 
 

@@ -1,20 +1,26 @@
-"""A still picture of one exchange, and the chat widget, for any method."""
+"""Pictures and widgets for any method: a chat, a probe of its recall, and a simulated user."""
 
 import asyncio
-from datetime import date
+from collections.abc import Sequence
+from datetime import date, datetime
 
 import ipywidgets as widgets
+import pandas as pd
 from matplotlib.figure import Figure
 
 from memlib.chat import Chat, Exchange
-from memlib.errors import MemlibError
-from memlib.lessons import markup
-from memlib.lessons.look import BLUE, GREY, INK, PALE, canvas, wrapped
-from memlib.lessons.panel import Panel
-from memlib.memory import spell_date
+from memlib.datasets.simulated import START, SimulatedUser
+from memlib.lessons.panel import Panel, html_box, html_table, html_text
+from memlib.lessons.plots import BLUE, GREEN, GREY, INK, ORANGE, PALE, canvas, legend_beside, wrapped
+from memlib.memory import MemlibError, Memory, Turn, spell_date
 
 KEYSTROKE_SECONDS = 0.5
 BUBBLE = "border-radius:12px;padding:7px 11px;margin:4px;max-width:85%;width:fit-content;"
+
+STORE_COLOURS = {"fact": BLUE, "preference": ORANGE, "working": GREEN}
+
+
+# A still picture of one exchange, and the chat widget, for any method.
 
 
 def draw_exchange(exchange: Exchange, title: str) -> Figure:
@@ -53,7 +59,7 @@ class ChatWidget(Panel):
         self.message = widgets.Text(placeholder="Type a message", layout={"flex": "1"})
         self.send = widgets.Button(description="Send", button_style="primary", layout={"width": "70px"})
         self.transcript = widgets.HTML().add_class("memlib-transcript")
-        self.recalled = widgets.HTML(markup.text("What is recalled appears here.")).add_class("memlib-recalled")
+        self.recalled = widgets.HTML(html_text("What is recalled appears here.")).add_class("memlib-recalled")
         self.prompt = widgets.HTML().add_class("memlib-prompt")
         self.send.on_click(lambda _: self.submit())
         # Text has no public event for Enter alone: `value` also changes when the box loses focus.
@@ -89,21 +95,100 @@ class ChatWidget(Panel):
     def _bubbles(self, exchange: Exchange) -> str:
         stamp = spell_date(exchange.now) + ("" if self.remember.value else ", memory off")
         return (
-            markup.box(markup.text(stamp), f"text-align:center;color:{GREY};font-size:85%;margin-top:6px")
-            + markup.box(markup.text(exchange.message), f"{BUBBLE}background:{BLUE};color:white;margin-left:auto")
-            + markup.box(markup.text(exchange.reply or "…"), f"{BUBBLE}background:#8882")
+            html_box(html_text(stamp), f"text-align:center;color:{GREY};font-size:85%;margin-top:6px")
+            + html_box(html_text(exchange.message), f"{BUBBLE}background:{BLUE};color:white;margin-left:auto")
+            + html_box(html_text(exchange.reply or "…"), f"{BUBBLE}background:#8882")
         )
 
     def _show(self, latest: str) -> None:
         # A reversed column stays scrolled to its end.
         frame = "height:330px;overflow:auto;display:flex;flex-direction:column-reverse;border:1px solid #8884"
-        self.transcript.value = markup.box(markup.box(self._earlier + latest, "padding:4px"), frame)
+        self.transcript.value = html_box(html_box(self._earlier + latest, "padding:4px"), frame)
 
     def _explain(self, exchange: Exchange) -> None:
         rows = [
             (f"{entry.score:.2f}", entry.line + ("" if entry in exchange.shown else " (not in the prompt)"))
             for entry in exchange.recalled
         ]
-        self.recalled.value = markup.table(["Score", "Recalled"], rows or [("", "Nothing")])
-        code = markup.box(markup.text(exchange.prompt), "font:85% monospace;background:#8881;padding:6px")
+        self.recalled.value = html_table(["Score", "Recalled"], rows or [("", "Nothing")])
+        code = html_box(html_text(exchange.prompt), "font:85% monospace;background:#8881;padding:6px")
         self.prompt.value = f"<b>The exact prompt ({exchange.tokens} tokens)</b>{code}"
+
+
+# Looking inside a simulated user, and inside a memory.
+
+
+def transcript(user: SimulatedUser, turns: Sequence[Turn]) -> pd.DataFrame:
+    """Turns beside their truth."""
+    rows = [(turn, user.truths[turn.id]) for turn in turns]
+    cells = [(turn.line, truth.act, truth.store or "", truth.statement or "") for turn, truth in rows]
+    return pd.DataFrame(cells, columns=["Said", "Act", "Store", "What it tells us"])
+
+
+def draw_life(user: SimulatedUser) -> Figure:
+    """A row for each thing that the user tells, from the day it is told until it is replaced."""
+    days = {turn.id: (turn.time - START).days for turn in user.turns}
+    told = {id: truth for id, truth in user.truths.items() if truth.matters and truth.act != "repeat"}
+    ended = {truth.replaces: days[id] for id, truth in told.items()}
+    firsts = sorted((id for id, truth in told.items() if not truth.replaces), key=lambda id: told[id].store or "")
+    rows = {id: row for row, id in enumerate(firsts)}
+    rows |= {id: rows[truth.replaces] for id, truth in told.items() if truth.replaces}
+    last_day = max(days.values()) + 4
+    figure, [axes] = canvas(
+        f"What is true of {user.name}, and when", "Live · simulated", size=(9, 1 + 0.21 * len(firsts))
+    )
+    for id, truth in told.items():
+        colour = STORE_COLOURS[truth.store or ""]
+        axes.plot(days[id], rows[id], "x" if truth.act == "resolve" else "o", color=colour, ms=5)
+        if truth.act != "resolve":
+            axes.hlines(rows[id], days[id], ended.get(id, last_day), colour, ":" if id in ended else "-", lw=1.5)
+    latest = {rows[id]: truth.statement for id, truth in told.items() if truth.act != "resolve"}
+    axes.set_yticks(list(latest), latest.values(), size=8.5, parse_math=False)
+    for store, colour in STORE_COLOURS.items():
+        axes.plot([], color=colour, label=store)
+    axes.plot([], ":", color=GREY, label="since replaced")
+    axes.set(xlabel="Day", ylim=(len(firsts) - 0.3, -0.7))
+    legend_beside(axes)
+    return figure
+
+
+class UserBrowser(Panel):
+    """Pick a user and a session, and read it beside its truth."""
+
+    def __init__(self, users: Sequence[SimulatedUser]) -> None:
+        self._users = users
+        names = [(f"{user.name} ({user.user})", number) for number, user in enumerate(users)]
+        self.user = widgets.Dropdown(options=names, description="User")
+        self.session, self.page = widgets.IntSlider(1, 1, description="Session"), widgets.HTML()
+        self.on([self.user, self.session], self._show)
+        super().__init__([widgets.HBox([self.user, self.session]), self.status, self.page])
+        self._show()
+
+    def _show(self) -> None:
+        user = self._users[self.user.value]
+        sessions = list(dict.fromkeys(turn.session for turn in user.turns))
+        self.session.max = len(sessions)
+        turns = [turn for turn in user.turns if turn.session == sessions[self.session.value - 1]]
+        table = transcript(user, turns)
+        self.page.value = html_text(spell_date(turns[0].time)) + html_table(list(table), table.to_numpy().tolist())
+
+
+class RecallProbe(Panel):
+    """Type a query and see what each memory recalls. It changes none of them."""
+
+    def __init__(self, memories: dict[str, Memory], now: datetime, query: str = "") -> None:
+        self._memories, self._now = memories, now
+        self.query = widgets.Text(query, description="Query", continuous_update=False, layout={"width": "60%"})
+        self.k, self.page = widgets.IntSlider(3, 1, 10, description="k"), widgets.HTML()
+        self.on([self.query, self.k], self._show)
+        super().__init__([widgets.HBox([self.query, self.k]), self.status, self.page])
+        self.attempt(self._show)
+
+    def _show(self) -> None:
+        self.page.value = ""
+        rows = [
+            (name, f"{entry.score:.2f}", entry.kind, entry.line)
+            for name, memory in self._memories.items()
+            for entry in memory.recall(self.query.value, now=self._now, k=self.k.value).entries
+        ]
+        self.page.value = html_table(["Memory", "Score", "Kind", "Recalled"], rows)

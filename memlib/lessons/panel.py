@@ -1,16 +1,43 @@
-"""What every widget shares: it says what went wrong, and keeps what it shows out of the notebook's file."""
+"""What every widget shares: text stays text, a failure is shown, and nothing reaches the notebook's file."""
 
-from collections.abc import Callable, Sequence
+import html
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import ipywidgets as widgets
 from matplotlib.figure import Figure
 
-from memlib.errors import MemlibError
-from memlib.lessons import markup
-from memlib.lessons.look import png
+from memlib.lessons.plots import png
 from memlib.lessons.saving import WIDGET_CLASS
-from memlib.models.replies import privately
+from memlib.memory import MemlibError
+from memlib.models.language import privately
+
+# The classes keep MathJax from reading $...$ as a formula.
+_PLAIN = 'class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap;overflow-wrap:break-word;line-height:1.35"'
+
+
+# HTML for widgets. Whatever anyone said goes through `html_text`.
+
+
+def html_text(value: object) -> str:
+    return f"<div {_PLAIN}>{html.escape(str(value))}</div>"
+
+
+def html_box(inner: str, style: str) -> str:
+    return f'<div style="{style}">{inner}</div>'
+
+
+def html_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cell = 'style="text-align:left;vertical-align:top;padding:3px 8px;border-bottom:1px solid #8884;min-width:4em"'
+    head = "".join(f"<th {cell}>{html_text(name)}</th>" for name in header)
+    body = "".join("<tr>" + "".join(f"<td {cell}>{html_text(value)}</td>" for value in row) + "</tr>" for row in rows)
+    return html_box(
+        f'<table style="border-collapse:collapse;width:100%"><tr>{head}</tr>{body}</table>', "overflow-x:auto"
+    )
+
+
+# What every widget shares: it says what went wrong, and keeps what it shows out of the notebook's file.
+
 
 type Action = Callable[[], str | None]  # it may return a line for `status`
 
@@ -41,17 +68,17 @@ class Panel(widgets.VBox):
     def attempt(self, action: Action, meanwhile: str = "") -> None:
         """Any failure is shown in `status`. One that is not the user's is raised as well, for its traceback."""
         if meanwhile:
-            self.status.value = markup.text(meanwhile)
+            self.status.value = html_text(meanwhile)
         try:
             with privately():
                 report = action()
         except (MemlibError, OSError) as error:
-            self.status.value = markup.text(error)
+            self.status.value = html_text(error)
         except BaseException as error:
-            self.status.value = markup.text(f"That did not work. {type(error).__name__}: {error}")
+            self.status.value = html_text(f"That did not work. {type(error).__name__}: {error}")
             raise
         else:
-            self.status.value = markup.text(report) if report else ""
+            self.status.value = html_text(report) if report else ""
 
 
 class PictureWidget(Panel):

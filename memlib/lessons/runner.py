@@ -4,6 +4,7 @@ import ast
 import gc
 import logging
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,9 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import Engine, papermill_engines
 
-from memlib.errors import MemlibError
-from memlib.paths import NOTEBOOKS
-from memlib.progress import HEADLESS
+from memlib.lessons import ROWS
+from memlib.memory import MemlibError
+from memlib.paths import HEADLESS, NOTEBOOKS, RESULTS
 
 GALLERY = "90_figures"
 QUICK_CELL_SECONDS = 600
@@ -60,7 +61,7 @@ class _Engine(Engine):
         client.extra_arguments = ["--IPKernelApp.log_level=ERROR"]
         client.extra_arguments += [f"--IPKernelApp.exec_lines=__import__('gc').set_threshold({gc.get_threshold()[0]})"]
         client.shutdown_kernel, client.store_widget_state = "immediate", False
-        return client.execute(env=os.environ | {HEADLESS: "1"})
+        return client.execute(env=os.environ | {HEADLESS: "1", ROWS: str(options["rows"])})
 
 
 papermill_engines.register("memlib", _Engine)
@@ -108,10 +109,14 @@ def _typed(name: str, text: str, default: Any) -> Any:
 
 
 def run_lesson(lesson: Path, executed: Path, parameters: Mapping[str, Any], cell_seconds: int | None = None) -> None:
-    """Write an executed copy, which is kept for reading even if a cell fails."""
+    """Write an executed copy, which is kept for reading even if a cell fails.
+
+    The rows that the lesson scores are left beside it. Those of a finished run at full scale become the records.
+    """
     if executed.resolve() == lesson.resolve():
         raise MemlibError(f"{lesson} is where its executed copy would go. Move it first.")
     executed.parent.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(rows := rows_beside(executed.resolve()), ignore_errors=True)
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     try:
         papermill.execute_notebook(
@@ -122,10 +127,17 @@ def run_lesson(lesson: Path, executed: Path, parameters: Mapping[str, Any], cell
             cwd=lesson.parent,
             progress_bar={"desc": lesson.stem, "disable": None, "leave": False},
             execution_timeout=cell_seconds,
+            rows=rows,
         )
     except MemlibError as error:
         raise MemlibError(f"{lesson.stem} {error}\nThe run so far is in {executed}") from error
     nbformat.write(_tidy(nbformat.read(executed, 4)), executed)
+    if parameters.get("scale") == "full" and rows.exists():
+        shutil.copytree(rows, RESULTS, dirs_exist_ok=True)
+
+
+def rows_beside(executed: Path) -> Path:
+    return executed.parent / "rows" / executed.stem
 
 
 def _tidy(notebook: Any) -> Any:

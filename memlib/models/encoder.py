@@ -2,23 +2,21 @@
 
 import unicodedata
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from threading import RLock
 
 import numpy as np
 from sentence_transformers import SentenceTransformer
 
-from memlib.errors import MemlibError
-from memlib.models.loading import best_device, best_dtype, fetching
-from memlib.models.scales import ENCODERS
-from memlib.sequences import windows
+from memlib.memory import MemlibError
+from memlib.models.loading import ENCODERS, best_device, best_dtype, fetching
 from memlib.store import exclusive
 
 PIECE_TOKENS = 110
 PIECE_OVERLAP = 20
 
 
-@cache
+@lru_cache(2)  # they are small, and each new memory asks for one
 def _load(name: str) -> SentenceTransformer:
     with fetching(name):
         return SentenceTransformer(name, device=str(best_device()), model_kwargs={"dtype": best_dtype()})
@@ -89,3 +87,9 @@ class Encoder:
             return [text]
         cuts = windows(spans, PIECE_TOKENS, PIECE_OVERLAP)
         return ["… " * (start > 0) + text[start:end] + " …" * (end < spans[-1][1]) for start, end in cuts]
+
+
+def windows(spans: Sequence[tuple[int, int]], size: int, overlap: int) -> list[tuple[int, int]]:
+    """Given where each token starts and ends in a text, where each overlapping run of `size` tokens does."""
+    starts = range(0, len(spans) - overlap, size - overlap)
+    return [(spans[start][0], spans[min(start + size, len(spans)) - 1][1]) for start in starts]

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from memlib.errors import MemlibError
-from memlib.memory import Entry, Recall, one_line, spell_date
-from memlib.models.language import LanguageModel
-from memlib.models.replies import Prompt, Reply
-from memlib.progress import progress
+from memlib.memory import Entry, MemlibError, Recall, one_line, spell_date
+from memlib.models.language import LanguageModel, Prompt, Reply
+from memlib.paths import progress
 
 CUT_MARK = "[… the rest was cut to fit]"
 

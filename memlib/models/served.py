@@ -7,18 +7,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import batched
 from typing import Any
 from urllib.parse import urlsplit
 
 import openai
 
-from memlib.errors import MemlibError
-from memlib.models.language import LanguageModel
-from memlib.models.loading import require_weights
-from memlib.models.replies import Prompt, Reply
-from memlib.models.scales import SMALL_MODEL
+from memlib.memory import MemlibError
+from memlib.models.language import LanguageModel, Prompt, Reply
+from memlib.models.loading import SMALL_MODEL, require_weights
 from memlib.models.thoughts import after_thoughts, without_thoughts
-from memlib.sequences import chunks
 
 REQUESTS_AT_ONCE = 4
 THINKING_TOKENS = 4096  # on top of a reply's own, once a model has been seen to think
@@ -96,9 +94,8 @@ class ServedModel(LanguageModel):
         cause = f": it was still thinking after {THINKING_TOKENS} tokens" * self._thinks
         return MemlibError(f"The endpoint {self.name} gave no answer{cause}. Try again, or name another model.")
 
-    def _batches(self, prompts: dict[str, Prompt]) -> list[list[str]]:
-        requests = list(prompts)
-        return chunks(requests, REQUESTS_AT_ONCE)
+    def _batches(self, prompts: dict[str, Prompt]) -> Sequence[Sequence[str]]:
+        return list(batched(prompts, REQUESTS_AT_ONCE, strict=False))
 
     def _generate_batch(self, prompts: Sequence[Prompt], max_tokens: int, decoding: dict[str, Any]) -> list[Reply]:
         started = time.perf_counter()

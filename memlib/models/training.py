@@ -7,23 +7,53 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import joblib
 import pandas as pd
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, PartialState
 from accelerate.utils import broadcast
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from memlib.errors import MemlibError
-from memlib.models.loading import best_device, best_dtype
-from memlib.models.processes import Share, add_up
-from memlib.paths import replacing
-from memlib.progress import progress
+from memlib.memory import MemlibError
+from memlib.models.loading import best_device, best_dtype, seeded
+from memlib.paths import progress, replacing
 
 RECOMPUTING_DEVICES = ("cuda",)  # where memory is scarcer than time
+
+
+# Dividing a training step among the processes of `accelerate launch`, so that it comes out as in one.
+
+
+def processes() -> PartialState:
+    return PartialState(cpu=best_device().type == "cpu")
+
+
+class Share(list):
+    """One process's examples of a batch. It may be empty."""
+
+    def __init__(self, batch: Sequence[Any], accelerator: Accelerator) -> None:
+        super().__init__(batch[accelerator.process_index :: accelerator.num_processes])
+        self.whole = batch
+
+
+def heaviness(batch: Sequence[Any], size: Callable[[Any], float]) -> float:
+    """Multiply a mean over tokens by this: a share with longer texts must count for more. It is 1 in one process."""
+    return fmean(map(size, batch)) / fmean(map(size, batch.whole)) if isinstance(batch, Share) else 1.0
+
+
+def add_up(loss: torch.Tensor, weights: Sequence[torch.nn.Parameter], accelerator: Accelerator) -> float:
+    """Sum the loss and the gradients over all processes. DistributedDataParallel would hang on an empty share."""
+    if accelerator.num_processes == 1:
+        return loss.item()
+    is_used = accelerator.reduce(loss.new_tensor([weight.grad is not None for weight in weights]), "sum")
+    for weight, used in zip(weights, is_used.tolist(), strict=True):
+        if used:
+            weight.grad = accelerator.reduce(torch.zeros_like(weight) if weight.grad is None else weight.grad, "sum")
+    return accelerator.reduce(loss.detach(), "sum").item()
 
 
 @dataclass(frozen=True)
@@ -53,7 +83,8 @@ class Schedule:
 def recomputing(network: torch.nn.Module) -> Iterator[None]:
     """Gradient checkpointing. Unlike transformers' switch, it also works on a few layers, frozen or with a cache."""
     is_wanted = best_device().type in RECOMPUTING_DEVICES
-    layers = [one for one in network.modules() if isinstance(one, GradientCheckpointingLayer)] if is_wanted else []
+    layers = [one for one in network.modules() if is_wanted and isinstance(one, GradientCheckpointingLayer)]
+    layers = [one for one in layers if getattr(one, "recomputes", True)]
     for layer in layers:
         layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
     try:
@@ -83,7 +114,8 @@ def train[Example](
     accelerator = Accelerator(cpu=best_device().type == "cpu", mixed_precision=precision)
     weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
     saved = resume_in / f"{_fingerprint(network, weights, batches, held_out, schedule)}.pt" if resume_in else None
-    model = accelerator.prepare_model(network, evaluation_mode=True)  # placed and in mixed precision, but not wrapped
+    # In mixed precision, but not wrapped.
+    model = accelerator.prepare_model(network.to(best_device()), device_placement=False, evaluation_mode=True)
     optimizer = torch.optim.AdamW(weights.values(), weight_decay=0.0)
     broadcast([weight.data for weight in weights.values()])
 
@@ -93,7 +125,7 @@ def train[Example](
         return sum(losses) / len(losses) if losses else math.nan
 
     if saved and saved.exists():
-        state = torch.load(saved, map_location=accelerator.device, weights_only=True)
+        state = torch.load(saved, map_location="cpu", weights_only=True)
         network.load_state_dict(state["weights"], strict=False)
         optimizer.load_state_dict(state["optimizer"])
         curve = state["curve"]
@@ -101,12 +133,11 @@ def train[Example](
         curve = [(0, math.nan, held_out_loss())]
 
     for step in progress(range(len(curve) - 1, schedule.steps), "Training"):
-        torch.manual_seed(schedule.seed * 1_000_003 + step)
         optimizer.param_groups[0]["lr"] = schedule.rate(step)
         batch = batches[schedule.batch_number(step, len(batches))]
-        part = torch.zeros((), device=accelerator.device)
+        part = torch.zeros((), device=best_device())
         if share := Share(batch, accelerator):
-            with recomputing(network):
+            with seeded(schedule.seed * 1_000_003 + step), recomputing(network):
                 part = loss(model.train(), share).float() * (len(share) / len(batch))
             part.backward()
         if not math.isfinite(value := add_up(part, [*weights.values()], accelerator)):

@@ -20,7 +20,7 @@ import pandas as pd
 from timing import seconds
 
 from memlib import Hybrid
-from memlib.datasets.talks import talks
+from memlib.datasets.benchmarks import talks
 from memlib.models.encoder import Encoder
 from memlib.models.loading import describe_hardware
 

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 from timing import measured
 
-from memlib.datasets.talks import talks
+from memlib.datasets.benchmarks import talks
 
 TEXTS = [turn.text for talk in talks() for turn in talk.turns]
 

@@ -8,12 +8,12 @@ from timing import NOW, USER, USERS, measured, seconds
 from memlib import MemoryBank, SaliMory
 from memlib.datasets.chats import export_lines
 from memlib.datasets.simulated import START, simulate
-from memlib.lessons.browsers import RecallProbe, UserBrowser
-from memlib.lessons.memorybank.time_travel import TimeTravel
-from memlib.lessons.prime.forum_widgets import DriftWidget
+from memlib.lessons.chat import RecallProbe, UserBrowser
+from memlib.lessons.memorybank import TimeTravel
+from memlib.lessons.prime import DriftWidget
 from memlib.lessons.runner import find_lessons
-from memlib.lessons.salimory.stores_widget import StoresWidget
-from memlib.methods.memorybank.replay import replay
+from memlib.lessons.salimory import StoresWidget
+from memlib.methods.memorybank import replay
 from memlib.models.encoder import Encoder
 from memlib.store import Store
 

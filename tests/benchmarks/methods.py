@@ -19,28 +19,25 @@ from transformers import AutoModelForCausalLM
 
 from memlib import PrefLSTM, Prime, SaliMory, Turn
 from memlib.datasets.engagements.forum import simulate_forum
-from memlib.datasets.preferences.utterances import varied_turns
+from memlib.datasets.preferences import varied_turns
 from memlib.datasets.simulated import START, simulate
-from memlib.lessons.look import png
-from memlib.lessons.preflstm.filter_widget import draw_verdict
-from memlib.lessons.prime.forum_widgets import RankingWidget
-from memlib.lessons.prime.study import Study
+from memlib.lessons.plots import png
+from memlib.lessons.preflstm import draw_verdict
+from memlib.lessons.prime import RankingWidget, Study
 from memlib.methods.baselines import Dense
 from memlib.methods.preflstm.filter import SHIPPED_FILTER, Classifier, tokenize
 from memlib.methods.prime import Knowledge, Ranker
-from memlib.methods.prime.briefing import ANSWERS, Briefing, candidate
 from memlib.methods.prime.episodic import episodes_of
-from memlib.methods.prime.objectives import task_loss
-from memlib.methods.prime.semantic import tune_personal
+from memlib.methods.prime.ranker import ANSWERS, RankerPrompt, candidate
+from memlib.methods.prime.semantic import task_loss, tune_personal
 from memlib.methods.salimory import Policy
 from memlib.methods.salimory.episodes import episodes_of as episodes_of_users
 from memlib.methods.salimory.episodes import roll_out
-from memlib.methods.salimory.grpo import Recipe, reinforce
+from memlib.methods.salimory.grpo import GRPOConfig, reinforce
 from memlib.models.adapters import PROJECTIONS
-from memlib.models.checkpoints import load_weights
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
-from memlib.models.scales import ENCODERS, SMALL_MODEL
+from memlib.models.loading import ENCODERS, SMALL_MODEL, load_weights
 from memlib.models.training import Schedule
 
 
@@ -76,9 +73,11 @@ def preferring():
     yield "Redraw the filter widget", seconds(lambda text: png(draw_verdict(memory.filter, text)), texts[:5]), None
 
 
-def plain_scores(plain, ranker, briefing, new):
+def plain_scores(plain, ranker, ranker_prompt, new):
     no, yes = (ranker.model.text_ids(word)[0] for word in ANSWERS)
-    rows = [ranker.model.prompt_ids(briefing.prompt(briefing.lead_in + candidate(one))) for one in new.replies]
+    rows = [
+        ranker.model.prompt_ids(ranker_prompt.prompt(ranker_prompt.lead_in + candidate(one))) for one in new.replies
+    ]
     logits = torch.stack([plain(torch.tensor([row]), logits_to_keep=1).logits[0, 0] for row in rows])
     return logits[:, yes] - logits[:, no]
 
@@ -91,7 +90,7 @@ def personalising():
         knowledge = Knowledge(episodes_of(person.history), recall)
         with torch.no_grad():
             theirs = seconds(
-                lambda new, known=knowledge: plain_scores(plain, ranker, ranker.brief(known, new), new), posts[:1]
+                lambda new, known=knowledge: plain_scores(plain, ranker, ranker.prompt_for(known, new), new), posts[:1]
             )
         ours = seconds(lambda new, known=knowledge: ranker.rank(known, [new]), posts)
         yield f"Rank ten replies after {recall} episodes", ours, theirs
@@ -125,7 +124,7 @@ def adapting():
             allowed, started = time.perf_counter() - started, time.perf_counter()
             for past in cycle(person.history[::-1]):
                 task_loss(
-                    plain_scores(plain, ranker, Briefing(post=past.post), past), torch.tensor(past.liked)
+                    plain_scores(plain, ranker, RankerPrompt(post=past.post), past), torch.tensor(past.liked)
                 ).backward()
                 optimizer.step()
                 optimizer.zero_grad()
@@ -134,8 +133,8 @@ def adapting():
             times.append((allowed, time.perf_counter() - started))
             plain.merge_and_unload().save_pretrained(theirs)
             shared.tokenizer.save_pretrained(theirs)
-            arms = [(ranker, person, ours), (Ranker(LanguageModel(theirs)), person), (ranker, person)]
-            scores.append([reciprocal_rank(*arm) for arm in arms])
+            variants = [(ranker, person, ours), (Ranker(LanguageModel(theirs)), person), (ranker, person)]
+            scores.append([reciprocal_rank(*variant) for variant in variants])
     note = "held-out MRR {:.2f}; plain has reached {:.2f}, from {:.2f}".format(*np.mean(scores, 0))
     yield "A personal adapter", *np.mean(times, 0), note
 
@@ -168,6 +167,6 @@ def steering():
     yield "SaliMory: file one turn", seconds(lambda turn: memory.observe([turn]), turns[-8:]), theirs
     ours = seconds(lambda one: memory.recall(one.text, now=NOW), USER.questions[:8])
     yield "SaliMory: compose a profile", ours, against_plain(plain_line, memory.decisions)
-    ours = seconds(lambda _: reinforce(policy, [batch], Recipe(), Schedule(2, repeats=2), encoder))
+    ours = seconds(lambda _: reinforce(policy, [batch], GRPOConfig(), Schedule(2, repeats=2), encoder))
     decisions = [one for rollout in roll_out(policy.decide, batch, encoder) for one in rollout.decisions]
     yield "GRPO: sample 8 groups of 8, and update twice", ours, against_plain(plain_update, 8 * decisions)

@@ -12,17 +12,16 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from memlib import Hybrid
 from memlib.chat import Chat
-from memlib.datasets.records import score_answer
-from memlib.datasets.supportive import load_supportive
+from memlib.datasets import score_answer
+from memlib.datasets.dialogues import load_supportive
 from memlib.evaluation.harness import ask
 from memlib.methods.baselines import Dense, Recent
 from memlib.methods.memorybank.companion import COMPANION
-from memlib.methods.memorybank.drills import dialogue_example
+from memlib.methods.memorybank.sft import dialogue_example
 from memlib.models.adapters import batches_of, reply_loss, with_lora
-from memlib.models.language import LanguageModel
+from memlib.models.language import LanguageModel, Prompt
+from memlib.models.loading import CHAT_MODEL, READER_MODEL
 from memlib.models.reader import CHAT, Reader
-from memlib.models.replies import Prompt
-from memlib.models.scales import CHAT_MODEL, READER_MODEL
 from memlib.models.training import Schedule, train
 
 

@@ -6,7 +6,7 @@ from memlib.paths import NOTEBOOKS
 TIME_TRAVEL = """
 from memlib import MemoryBank, Turn
 from memlib.datasets.simulated import START
-from memlib.lessons.memorybank.time_travel import TimeTravel
+from memlib.lessons.memorybank import TimeTravel
 
 bank = MemoryBank()
 bank.observe([Turn("1", "Jun", "I keep bees.", START)])
@@ -18,10 +18,10 @@ PREFERENCES = """
 from datetime import date
 
 from memlib import PrefLSTM
-from memlib.evaluation.following import CHOICE
+from memlib.evaluation.scores import CHOICE
 from memlib.chat import Chat
-from memlib.lessons.preflstm.filter_widget import FilterWidget
-from memlib.lessons.preflstm.gates import GateWidget, SlotsWidget
+from memlib.lessons.preflstm import FilterWidget
+from memlib.lessons.preflstm import GateWidget, SlotsWidget
 from memlib.methods.preflstm import ADVICE, GatedVector
 from memlib.models.reader import Reader
 
@@ -34,14 +34,14 @@ STORES = """
 from datetime import datetime
 
 from memlib import SaliMory, Turn
-from memlib.lessons.salimory.stores_widget import StoresWidget
+from memlib.lessons.salimory import StoresWidget
 
 said = {1: "I live in Porto.", 5: "I moved to Graz."}
 StoresWidget(SaliMory(), [Turn(text, "Ana", text, datetime(2024, month, 2)) for month, text in said.items()])
 """
 FORUM = """
 from memlib.datasets.engagements.forum import simulate_forum
-from memlib.lessons.prime.forum_widgets import DriftWidget, RankingWidget
+from memlib.lessons.prime import DriftWidget, RankingWidget
 from memlib.methods.prime import Knowledge, Ranker
 from memlib.methods.prime.episodic import episodes_of
 
@@ -54,12 +54,12 @@ from datetime import datetime
 from pathlib import Path
 
 from memlib import Hybrid, Turn
-from memlib.datasets.records import Conversation, Question
-from memlib.lessons.together.arena import Arena, ArenaWidget
-from memlib.lessons.together.contest import Contest
-from memlib.lessons.lesson import Lesson
-from memlib.lessons.together.own_widget import OwnChats
-from memlib.lessons.together.signal_widget import SignalWidget
+from memlib.datasets import Conversation, Question
+from memlib.lessons.together import Arena, ArenaWidget
+from memlib.lessons.studies import Contest
+from memlib.lessons import Lesson
+from memlib.lessons.together import OwnChats
+from memlib.lessons.together import SignalWidget
 
 now, memory = datetime(2024, 5, 2), Hybrid()
 turns = (Turn("t", "Ana", "My cat is called Pepper.", now),)
@@ -73,15 +73,15 @@ INSPECTORS = """
 import pandas as pd
 
 from memlib.datasets.simulated import simulate
-from memlib.lessons.browsers import RecallProbe, UserBrowser
-from memlib.lessons.salimory.credit_widget import CreditWidget
-from memlib.lessons.salimory.fault_widget import FaultWidget
-from memlib.lessons.memorybank.rating_widget import COLUMNS, RatingWidget
+from memlib.lessons.chat import RecallProbe, UserBrowser
+from memlib.lessons.salimory import CreditWidget
+from memlib.lessons.salimory import FaultWidget
+from memlib.lessons.memorybank import COLUMNS, RatingWidget
 from memlib.methods.baselines import Dense
 from memlib.methods.salimory.episodes import episode_for, scripted_rollout
 from memlib.models.language import LanguageModel
 from memlib.models.reader import Reader
-from memlib.models.scales import READER_MODEL
+from memlib.models.loading import READER_MODEL
 
 [user], dense = simulate(1), Dense()
 dense.observe(user.turns)
@@ -242,7 +242,7 @@ def test_the_inspectors(run_in_lab, tmp_path):
 
 
 def test_a_notebook_saved_with_widget_state_holds_nothing_private(run_in_lab, lab, tmp_path):
-    code = "from memlib.lessons.together.own_widget import OwnChats\nOwnChats('private/chats.db', 'unused')"
+    code = "from memlib.lessons.together import OwnChats\nOwnChats('private/chats.db', 'unused')"
     page = run_in_lab(notebook_of(code, tmp_path))
     (tmp_path / "mine.csv").write_text("speaker,text,time\nAna,My locker word is quince,2024-05-02\n")
     for report in ("Imported 1 turns", "already stored"):

@@ -8,7 +8,8 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 from memlib import MemlibError, Turn
-from memlib.datasets.chats import export_lines, files, import_chats, read_chats
+from memlib.datasets import chats
+from memlib.datasets.chats import ANY_EXPANSION_BYTES, export_lines, import_chats, read_chats
 from memlib.store import Store
 
 CLEAN = 'speaker,text,time\nAna,"Hello, Zoë",2024-03-25 09:30\nassistant,"Two\nlines",2024-04-03 18:00\n'
@@ -160,10 +161,10 @@ def test_a_bad_file_is_explained_and_makes_no_store(saved, tmp_path, content, me
 
 def test_size_and_expansion_are_limited(saved, tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("conversations.json", b" " * (files.ANY_EXPANSION_BYTES + 1))
+        archive.writestr("conversations.json", b" " * (ANY_EXPANSION_BYTES + 1))
     with pytest.raises(MemlibError, match="200 times"):
         read_chats(tmp_path / "a.zip")
-    monkeypatch.setattr(files, "MOST_BYTES", 10)
+    monkeypatch.setattr(chats, "MOST_BYTES", 10)
     with pytest.raises(MemlibError, match="the limit is"):
         read_chats(saved(CLEAN))
 

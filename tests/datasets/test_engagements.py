@@ -7,11 +7,10 @@ import pandas as pd
 import pytest
 
 from memlib import MemlibError
-from memlib.datasets.engagements import movielens
-from memlib.datasets.engagements.cmv import load_cmv_pairs
+from memlib.datasets.engagements import load_cmv_pairs, movielens
 from memlib.datasets.engagements.forum import simulate_forum, wordings_of
 from memlib.datasets.engagements.own import load_engagements
-from memlib.datasets.simulated.phrases import bank
+from memlib.datasets.simulated.life import bank
 
 needs_public_data = pytest.mark.skipif("MEMLIB_DATA" not in os.environ, reason="MEMLIB_DATA is not set")
 

@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from memlib import MemlibError
-from memlib.datasets.locomo import ADVERSARIAL, CATEGORIES, load_locomo
+from memlib.datasets.benchmarks import ADVERSARIAL, CATEGORIES, load_locomo
 from memlib.evaluation.harness import score_answer
 from memlib.paths import public_data_folder
 

@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from memlib import MemlibError
-from memlib.datasets.benchmarks import read_benchmark
-from memlib.datasets.memorybank import load_memorybank
+from memlib.datasets.benchmarks import load_memorybank, read_benchmark
 
 HISTORY = {" Ana ": {"history": {"2023-05-02": [{"query": "I ski. ", "response": "Nice."}]}, "summary": "unread"}}
 needs_released = pytest.mark.skipif(

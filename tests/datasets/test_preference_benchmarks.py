@@ -5,8 +5,7 @@ from collections import Counter
 import pytest
 
 from memlib import MemlibError
-from memlib.datasets.preferences.human import load_ccpe, load_msc, load_oasst1
-from memlib.datasets.preferences.prefeval import FILLER, IMPLIED, STATED, load_prefeval
+from memlib.datasets.dialogues import FILLER, IMPLIED, STATED, load_ccpe, load_msc, load_oasst1, load_prefeval
 
 needs_data = pytest.mark.skipif("MEMLIB_DATA" not in os.environ, reason="MEMLIB_DATA is not set")
 DIALOGUE = (

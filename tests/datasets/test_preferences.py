@@ -3,17 +3,20 @@ from collections import Counter
 import pytest
 
 from memlib import MemlibError
-from memlib.datasets.preferences.dialogues import asking_unrelated, dense_episodes, episodes_of, taste_users
-from memlib.datasets.preferences.utterances import (
+from memlib.datasets.preferences import (
+    asking_unrelated,
     casual_turns,
+    dense_episodes,
+    episodes_of,
     simulated_turns,
+    taste_users,
     templated_turns,
     training_topics,
     unmark,
     varied_turns,
 )
 from memlib.datasets.simulated import simulate, topics
-from memlib.datasets.simulated.phrases import bank, topics_of
+from memlib.datasets.simulated.life import bank, topics_of
 from memlib.metrics import mentions
 
 
@@ -42,9 +45,9 @@ def test_no_test_wording_is_trained_on():
     trained = {turn.text.lower() for seed in range(3) for turn in varied_turns(seed=seed)}
     tested = [*casual_turns(), *simulated_turns(simulate(20, "test"))]
     assert [turn.text for turn in tested if turn.text.lower() in trained] == []
-    frames = {frame for kind in bank("preferences/statements").values() for frame in kind}
-    assert frames.isdisjoint(
-        frame for kind in bank("wordings").values() for style in kind["test"].values() for frame in style
+    templates = {template for kind in bank("preferences/statements").values() for template in kind}
+    assert templates.isdisjoint(
+        template for kind in bank("wordings").values() for style in kind["test"].values() for template in style
     )
 
 

@@ -16,9 +16,8 @@ from sklearn.pipeline import make_pipeline
 
 from memlib.datasets import simulated as sim
 from memlib.datasets.simulated import Truth, is_held_out, objection, paraphrase, simulate, topics
-from memlib.datasets.simulated.phrases import bank
-from memlib.errors import MemlibError
-from memlib.memory import spell_date
+from memlib.datasets.simulated.life import bank
+from memlib.memory import MemlibError, spell_date
 from memlib.paths import WORKBOOK
 
 SPLITS = ("train", "dev", "test")
@@ -194,8 +193,8 @@ def test_mirrored_users_get_the_same_choices_and_opposite_answers(users):
 def test_splits_share_no_name_frame_or_sentence(splits):
     def marks(split):
         tables = [bank("small_talk"), *bank("wordings").values()]
-        frames = {str(frame) for table in tables for frames in table[split].values() for frame in frames}
-        return frames | {x for user in splits[split] for turn, _ in spoken(user) for x in (turn.text, turn.speaker)}
+        templates = {str(template) for table in tables for templates in table[split].values() for template in templates}
+        return templates | {x for user in splits[split] for turn, _ in spoken(user) for x in (turn.text, turn.speaker)}
 
     for a, b in combinations(SPLITS, 2):
         assert not marks(a) & marks(b)
@@ -291,8 +290,11 @@ def test_varied_users_live_the_same_lives_in_other_words():
 
 def test_no_varied_frame_is_close_to_a_held_out_one():
     def words_of(tables):
-        frames = (frame for table in tables for frames in table.values() for frame in frames)
-        return [re.findall(r"[\w']+", (frame if isinstance(frame, str) else frame[0]).lower()) for frame in frames]
+        templates = (template for table in tables for templates in table.values() for template in templates)
+        return [
+            re.findall(r"[\w']+", (template if isinstance(template, str) else template[0]).lower())
+            for template in templates
+        ]
 
     kinds = [*bank("wordings").values(), bank("small_talk")]
     held_out = words_of(kind[split] for kind in kinds for split in ("dev", "test"))

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from memlib import MemlibError
-from memlib.datasets.supportive import Dialogue, load_counsel_chat, load_supportive
+from memlib.datasets.dialogues import Dialogue, load_counsel_chat, load_supportive
 
 HEADER = "questionTitle,questionText,therapistInfo,answerText,split\n"
 

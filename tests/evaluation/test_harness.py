@@ -6,10 +6,10 @@ import pytest
 from fakes import ScriptedModel, day, said
 
 from memlib import MemlibError, MemoryBank
-from memlib.datasets.records import Conversation, Question
+from memlib.datasets import Conversation, Question
 from memlib.datasets.simulated import simulate
-from memlib.evaluation.arms import Arms
 from memlib.evaluation.harness import ask, evaluate, score_answer
+from memlib.methods import MethodFactory
 from memlib.methods.baselines import Dense, Recent
 from memlib.methods.memorybank import Forgetting
 from memlib.models.language import LanguageModel
@@ -117,9 +117,9 @@ def test_mirrored_pairs_give_exactly_chance_to_what_ignores_the_user(method, tin
 
 
 def test_the_named_memorybank_writes_with_the_shared_model(tiny_causal):
-    rows = evaluate("memorybank", [ANN], arms=Arms(writer=tiny_causal, cache=True))
+    rows = evaluate("memorybank", [ANN], factory=MethodFactory(writer=tiny_causal, cache=True))
     assert rows["recall_at_5"].tolist() == [1]
-    assert Arms(writer=tiny_causal).build("memorybank", ANN, [ANN]).writer.name == tiny_causal
+    assert MethodFactory(writer=tiny_causal).build("memorybank", ANN, [ANN]).writer.name == tiny_causal
 
 
 def test_full_context_is_refused_unless_it_fits_with_the_question(careful):
@@ -133,7 +133,7 @@ def test_full_context_is_refused_unless_it_fits_with_the_question(careful):
     [
         ("dence", "Choose from none"),
         ("no_such_module:Memory", "Cannot use"),
-        ("memlib.evaluation.controls:Oracle", "no arguments"),
+        ("memlib.methods.baselines:Oracle", "no arguments"),
         (dict, "not a memory"),
         (Recent(), "give the class Recent"),
         (type("Listing", (Recent,), {"recall": lambda *_, **__: []}), "Recall.of"),
@@ -149,4 +149,4 @@ def test_other_bad_arguments_are_explained():
     with pytest.raises(MemlibError, match="no questions"):
         evaluate("recent", [])
     with pytest.raises(MemlibError, match="Unknown language"):
-        Arms(language="fr")
+        MethodFactory(language="fr")

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from memlib.evaluation.judge import Judge, ranking_score
+from memlib.evaluation.scores import Judge, ranking_score
 
 
 @pytest.mark.parametrize(("yes", "no", "grade"), [(0.09, 0.01, 1), (0.3, 0.25, 0.5), (0.001, 0.2, 0)])

@@ -6,9 +6,9 @@ from fakes import ScriptedModel
 from memlib import Entry, Recall
 from memlib.datasets.simulated import simulate
 from memlib.evaluation.harness import Trial
-from memlib.evaluation.personalization import audit, fault
+from memlib.evaluation.scores import audit, fault
+from memlib.models.language import Reply
 from memlib.models.reader import Reader
-from memlib.models.replies import Reply
 
 USERS = simulate(2, "dev")
 USER = USERS[0]

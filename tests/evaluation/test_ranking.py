@@ -6,7 +6,7 @@ import pytest
 
 from memlib import MemlibError
 from memlib.datasets.engagements.forum import simulate_forum
-from memlib.evaluation.ranking import lenders, rank_people, ranking_scores
+from memlib.evaluation.scores import lenders, rank_people, ranking_scores
 from memlib.methods.prime import baselines
 from memlib.metrics import findings
 

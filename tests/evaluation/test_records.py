@@ -1,16 +1,16 @@
-"""The records of public benchmarks, scored again wherever MEMLIB_DATA holds the data. The lessons check the rest."""
+"""The records of public benchmarks, scored again wherever MEMLIB_DATA holds the data."""
 
 import os
 from pathlib import Path
 
 import pytest
 
-from memlib.datasets.locomo import load_locomo
+from memlib.datasets.benchmarks import load_locomo
 from memlib.evaluation.harness import evaluate
 from memlib.evaluation.results import confirm, recorded
 from memlib.models.language import LanguageModel
+from memlib.models.loading import READER_MODEL
 from memlib.models.reader import Reader
-from memlib.models.scales import READER_MODEL
 
 needs_locomo = pytest.mark.skipif(
     not Path(os.environ.get("MEMLIB_DATA", "-"), "locomo").exists(), reason="MEMLIB_DATA lacks LoCoMo"

@@ -68,8 +68,14 @@ def test_stale_or_absent_records_fail(live):
         confirm(live, rows("dense", [0.0, 1.0]), f1=0.05)
 
 
+def test_one_stale_method_cannot_hide_among_fresh_ones():
+    fresh = [rows(f"method {number}", [1.0, 1.0]) for number in range(20)]
+    with pytest.raises(MemlibError, match="records of dense are stale"):
+        confirm(pd.concat([*fresh, rows("dense", [0.0, 0.0])]), pd.concat([*fresh, rows("dense", [1.0, 1.0])]), f1=0.1)
+
+
 @pytest.mark.parametrize("name", sorted(path.stem for path in RESULTS.glob("*.csv")))
 def test_shipped_results_have_one_row_a_question_and_a_note_for_each_method(name):
     table, notes = recorded(name), json.loads((RESULTS / f"{name}.json").read_text())
     assert not table.duplicated([column for column in [*KEYS, "step"] if column in table]).any()
-    assert set(table["method"]) == {arm.partition(" on ")[0] for arm in notes}
+    assert set(table["method"]) == {variant.partition(" on ")[0] for variant in notes}

@@ -4,11 +4,10 @@ import pytest
 from fakes import day, said
 
 from memlib import Hybrid
-from memlib.datasets.records import Conversation, Question
-from memlib.lessons.lesson import Lesson
-from memlib.lessons.together.arena import Arena, ArenaWidget
-from memlib.lessons.together.contest import Contest
-from memlib.lessons.together.signal_widget import SignalWidget, draw_signals
+from memlib.datasets import Conversation, Question
+from memlib.lessons import Lesson
+from memlib.lessons.studies import Contest
+from memlib.lessons.together import Arena, ArenaWidget, SignalWidget, draw_signals
 
 TURNS = (said("cat", "My cat is called <Pepper>."), *(said(f"t{n}", "Nice weather.", 2 + n) for n in range(12)))
 ASKED = Question("q", "What is my cat called?", day(20), "fact", "Pepper", ("cat",), rivals=("Salt",))

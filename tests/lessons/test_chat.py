@@ -7,7 +7,7 @@ from fakes import ScriptedModel, day, said
 from memlib import Hybrid, MemoryBank, Turn
 from memlib.chat import Chat
 from memlib.lessons.chat import ChatWidget, draw_exchange
-from memlib.lessons.look import png
+from memlib.lessons.plots import png
 from memlib.methods.baselines import Dense, FullContext
 from memlib.models.language import LanguageModel
 from memlib.models.reader import CHAT, Reader

@@ -5,11 +5,19 @@ import pytest
 
 from memlib import MemoryBank
 from memlib.datasets.simulated import START, simulate
-from memlib.lessons.memorybank.decay import DAY, curve_of, draw_decay_map, history_of, trace_on
-from memlib.lessons.memorybank.human_data import FORMULAS, fit, load_savings
-from memlib.lessons.memorybank.time_travel import TimeTravel, end_of
-from memlib.methods.memorybank import Forgetting
-from memlib.methods.memorybank.replay import replay
+from memlib.lessons.memorybank import (
+    DAY,
+    FORMULAS,
+    TimeTravel,
+    curve_of,
+    draw_decay_map,
+    end_of,
+    fit,
+    history_of,
+    load_savings,
+    trace_on,
+)
+from memlib.methods.memorybank import Forgetting, replay
 
 [USER] = simulate(1, "dev", days=12)
 

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from memlib import MemlibError
-from memlib.lessons.exercise_cases import EXERCISES
-from memlib.lessons.exercises import verdict
+from memlib.lessons.exercises import EXERCISES, verdict
 from memlib.paths import NOTEBOOKS
 
 TYPICAL_ERRORS = {

@@ -1,7 +1,7 @@
 import pytest
 from fakes import FAULTS, day
 
-from memlib.lessons.together.own_widget import OwnChats
+from memlib.lessons.together import OwnChats
 from memlib.store import Store
 
 CSV = "speaker,text,time\nAna,I absolutely love jazz.,03/04/2024\nassistant,Noted.,03/04/2024\n"

@@ -1,8 +1,7 @@
 import pandas as pd
 import pytest
 
-from memlib.lessons.look import png
-from memlib.lessons.plots import compare, compare_by, failures
+from memlib.lessons.plots import compare, compare_by, failures, png
 
 ROWS = pd.DataFrame(
     [

@@ -5,10 +5,9 @@ from fakes import day, said, shipped_filter
 
 from memlib import MemlibError, PrefLSTM
 from memlib.chat import Chat
-from memlib.evaluation.following import CHOICE
-from memlib.lessons.look import png
-from memlib.lessons.preflstm.filter_widget import FilterWidget, word_effects
-from memlib.lessons.preflstm.gates import SlotsWidget, draw_gates, slot_table
+from memlib.evaluation.scores import CHOICE
+from memlib.lessons.plots import png
+from memlib.lessons.preflstm import FilterWidget, SlotsWidget, draw_gates, slot_table, word_effects
 from memlib.methods.preflstm import ADVICE, GatedVector
 from memlib.models.encoder import Encoder
 from memlib.models.reader import Reader

@@ -3,16 +3,22 @@ from fakes import ScriptedPolicy, said
 
 from memlib import SaliMory
 from memlib.datasets.simulated import simulate
-from memlib.lessons.look import png
-from memlib.lessons.salimory.credit_widget import CreditWidget, draw_credit
-from memlib.lessons.salimory.fault_widget import FaultWidget, trace
-from memlib.lessons.salimory.plots import reward_curves, reward_matrix
-from memlib.lessons.salimory.stores_widget import StoresWidget, draw_stores
+from memlib.lessons.plots import png
+from memlib.lessons.salimory import (
+    CreditWidget,
+    FaultWidget,
+    StoresWidget,
+    draw_credit,
+    draw_stores,
+    reward_curves,
+    reward_matrix,
+    trace,
+)
 from memlib.methods.salimory.episodes import episode_for, scripted_rollout
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
+from memlib.models.loading import READER_MODEL
 from memlib.models.reader import Reader
-from memlib.models.scales import READER_MODEL
 
 TURNS = [said("a", "I live in Porto"), said("r", "Nice", speaker="assistant"), said("b", "I moved to Graz", 9)]
 

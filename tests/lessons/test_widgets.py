@@ -4,9 +4,9 @@ from fakes import day, said
 
 from memlib import MemlibError
 from memlib.datasets.simulated import simulate
-from memlib.lessons.browsers import RecallProbe, UserBrowser
-from memlib.lessons.markup import text
-from memlib.lessons.memorybank.rating_widget import RatingWidget
+from memlib.lessons.chat import RecallProbe, UserBrowser
+from memlib.lessons.memorybank import RatingWidget
+from memlib.lessons.panel import text
 from memlib.methods.baselines import Dense
 
 

@@ -5,29 +5,29 @@ from fakes import ScriptedModel, day, said
 from memlib.datasets.simulated import simulate
 from memlib.methods.memorybank.checking import CheckingReader
 from memlib.methods.memorybank.companion import ANSWER_OPENING, COMPANION, DECLINE, SHIPPED_ADAPTER, SiliconFriend
-from memlib.methods.memorybank.drills import memory_drills, recall_of
+from memlib.methods.memorybank.sft import memory_examples, recall_of
 from memlib.metrics import declines, is_correct
 from memlib.models.language import LanguageModel
 from memlib.models.reader import Reader
 
 
-def test_drills_answer_only_from_their_prompts_and_decline_what_was_never_said(tiny_causal):
+def test_sft_examples_answer_only_from_their_prompts_and_decline_what_was_never_said(tiny_causal):
     reader, kinds = Reader(LanguageModel(tiny_causal), COMPANION), Counter()
     for user in simulate(3, "train"):
         questions = {one.text: one for one in user.asking("fact", "update", "two_hop", "never_said").questions}
         said_by_id = {turn.id: turn.text for turn in user.turns}
-        for drill in memory_drills(user, reader):
-            if question := questions.get(drill.prompt.text):
+        for sft_example in memory_examples(user, reader):
+            if question := questions.get(sft_example.prompt.text):
                 in_view = bool(question.answer) and all(
-                    said_by_id[id] in drill.prompt.system for id in question.evidence
+                    said_by_id[id] in sft_example.prompt.system for id in question.evidence
                 )
-                assert is_correct(drill.reply, question.answer if in_view else None, question.rivals)
-                kinds[question.category, drill.reply == DECLINE] += 1
+                assert is_correct(sft_example.reply, question.answer if in_view else None, question.rivals)
+                kinds[question.category, sft_example.reply == DECLINE] += 1
     assert min(kinds["fact", True], kinds["fact", False], kinds["update", False], kinds["never_said", True]) >= 5
     assert not declines(ANSWER_OPENING)
 
 
-def test_drills_lay_a_recall_out_as_the_bank_does(tiny_causal):
+def test_sft_examples_lay_a_recall_out_as_the_bank_does(tiny_causal):
     friend = SiliconFriend(
         model=ScriptedModel(tiny_causal, lambda prompt: "Ana is kind." if "is" in prompt.opening else "")
     )

@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from memlib.methods.memorybank.dates import named_days
+from memlib.methods.memorybank import named_days
 
 TODAY = date(2023, 5, 7)
 

@@ -7,12 +7,11 @@ import pytest
 from fakes import FAULTS, day, said
 
 from memlib import Hybrid, MemlibError
+from memlib.datasets.benchmarks import talks
 from memlib.datasets.chats import read_chats
-from memlib.datasets.talks import talks
 from memlib.memory import present
 from memlib.methods.hybrid.periods import asked_periods, with_dates
-from memlib.methods.hybrid.signals import named_speakers
-from memlib.methods.hybrid.weights import Example, learn
+from memlib.methods.hybrid.signals import Example, learn, named_speakers
 from memlib.models.encoder import Encoder
 
 WEDNESDAY = date(2024, 5, 15)

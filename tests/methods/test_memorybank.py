@@ -5,9 +5,8 @@ from fakes import ScriptedModel, day, said
 
 from memlib import MemlibError, MemoryBank
 from memlib.methods.baselines import Recent
-from memlib.methods.condensing import PROMPT_TOKENS, whole_sentences
-from memlib.methods.memorybank import Forgetting
-from memlib.methods.memorybank.bank import exchanges
+from memlib.methods.memorybank import Forgetting, exchanges
+from memlib.methods.stored import PROMPT_TOKENS, whole_sentences
 
 PIANO, TAX = said("piano", "I practise the piano daily"), said("tax", "My tax return is late", 2)
 

@@ -3,11 +3,10 @@ import pytest
 from fakes import shipped_filter
 
 from memlib import MemlibError
-from memlib.datasets.preferences.utterances import casual_turns, templated_turns
+from memlib.datasets.preferences import casual_turns, templated_turns
 from memlib.methods.preflstm import GatedVector, PreferenceFilter
-from memlib.methods.preflstm.filter_training import train_head, tune_filter
-from memlib.models.checkpoints import save_weights
-from memlib.models.scales import ENCODERS
+from memlib.methods.preflstm.filter import train_head, tune_filter
+from memlib.models.loading import ENCODERS, save_weights
 
 
 def accuracy(filter, turns, **more):

@@ -3,7 +3,7 @@ import torch
 from fakes import day, said, shipped_filter
 
 from memlib import MemlibError, MemoryBank, PrefLSTM
-from memlib.evaluation.following import CHOICE
+from memlib.evaluation.scores import CHOICE
 from memlib.methods.preflstm import ADVICE, FilteredText, GatedVector
 from memlib.models.language import LanguageModel
 from memlib.models.reader import Reader

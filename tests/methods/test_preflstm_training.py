@@ -6,15 +6,13 @@ import torch
 from fakes import shipped_filter
 
 from memlib import MemlibError
-from memlib.datasets.preferences.dialogues import dense_episodes
+from memlib.datasets.preferences import dense_episodes
 from memlib.methods.preflstm import GatedVector, SlotMemory, tuning
-from memlib.methods.preflstm.notes import Note
-from memlib.methods.preflstm.soft_tokens import Vocabulary, logits_after
+from memlib.methods.preflstm.controller import Note, Vocabulary, logits_after
 from memlib.models.adapters import IGNORED
-from memlib.models.checkpoints import load_weights, save_weights
 from memlib.models.encoder import Encoder
-from memlib.models.language import LanguageModel, load_network
-from memlib.models.replies import Prompt
+from memlib.models.language import LanguageModel, Prompt, load_network
+from memlib.models.loading import load_weights, save_weights
 from memlib.models.training import Schedule
 
 WIDTH = 32
@@ -85,7 +83,7 @@ def test_a_saved_controller_gives_the_same_soft_prompt(make, samples, tiny_causa
 
 @pytest.mark.parametrize("pad_to", [0, 32])
 def test_padding_counts_in_the_loss_only_when_asked(pad_to, samples, tiny_causal, monkeypatch):
-    model, seen, real = LanguageModel(tiny_causal), [], tuning.mean_surprise
+    model, seen, real = LanguageModel(tiny_causal), [], tuning.mean_nll
     monkeypatch.setattr(tuning, "mean_surprise", lambda logits, labels: seen.append(labels) or real(logits, labels))
     tuning.train_through(model, GatedVector(WIDTH), samples, Schedule(1), pad_to=pad_to)
     ends = (seen[0] == model.tokenizer.eos_token_id).sum(1)

@@ -6,12 +6,11 @@ from fakes import ScriptedModel, day, said
 
 from memlib import MemlibError, Prime
 from memlib.datasets.simulated import simulate
-from memlib.evaluation.arms import Arms
 from memlib.evaluation.harness import evaluate
+from memlib.methods import MethodFactory
 from memlib.methods.baselines import Dense
-from memlib.methods.prime.memory import TURNS_A_SUMMARY
-from memlib.methods.prime.weights import FILES, chat_examples
-from memlib.models.adapters import perplexity, reply_surprise
+from memlib.methods.prime import FILES, TURNS_A_SUMMARY, chat_examples
+from memlib.models.adapters import perplexity, reply_nll
 from memlib.models.language import LanguageModel
 from memlib.models.reader import Reader
 
@@ -38,7 +37,7 @@ def weights(memory, now=None):
 def test_a_recall_has_a_profile_episodes_and_an_adapter_that_learned_the_users_words(model):
     recall = filled(model).recall("Which instrument?", now=day(9), k=1)
     assert recall.context.startswith("Profile: ") and recall.context.endswith("user: I play the oboe on Sundays")
-    before, after = (perplexity(reply_surprise(model, chat_examples(TURNS), one)) for one in (None, recall.adapter))
+    before, after = (perplexity(reply_nll(model, chat_examples(TURNS), one)) for one in (None, recall.adapter))
     assert after < before
 
 
@@ -72,7 +71,7 @@ def test_the_adapter_outlives_reopening_and_reaches_no_other_user(model, tmp_pat
 def test_forgetting_through_any_method_drops_the_weights_everywhere(model, tmp_path):
     memory = filled(model, store=tmp_path / "chats.db")
     folder, sample = memory.recall("word", now=day(9)).adapter, weights(memory)[-64:]
-    reply_surprise(model, chat_examples(TURNS), folder)
+    reply_nll(model, chat_examples(TURNS), folder)
     assert sample in (tmp_path / "chats.db").read_bytes() and model.network.peft_config
     Dense(tmp_path / "chats.db").forget(["a"])
     assert weights(memory) is None and not Path(folder).exists()
@@ -111,5 +110,5 @@ def test_a_profile_that_the_model_fails_to_write_is_counted(tiny_causal):
 
 def test_the_harness_scores_it_with_its_adapter(tiny_causal):
     [user] = simulate(1, "dev", days=3)
-    rows = evaluate("prime", [user], Reader(LanguageModel(tiny_causal)), arms=Arms(tiny_causal))
+    rows = evaluate("prime", [user], Reader(LanguageModel(tiny_causal)), factory=MethodFactory(tiny_causal))
     assert len(rows) == len(user.questions) and rows["recall_at_10"].mean() > 0.3

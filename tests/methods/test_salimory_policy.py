@@ -8,11 +8,10 @@ from fakes import said
 from memlib import MemlibError
 from memlib.evaluation.contract import MARKUP
 from memlib.methods.salimory import Policy
-from memlib.methods.salimory.decoding import TokenGrammar
-from memlib.methods.salimory.grammar import STORE_OF, Decision, keep_ask, note_ask
-from memlib.methods.salimory.stores import Said
+from memlib.methods.salimory.policy import STORE_OF, Decision, TokenGrammar, keep_prompt, note_prompt
+from memlib.methods.salimory.roles import Said
+from memlib.models.adapters import Trunk
 from memlib.models.language import LanguageModel
-from memlib.models.trunk import Trunk
 
 
 def heard(text):
@@ -35,7 +34,7 @@ def tokenizer(tiny_causal):
 
 
 def test_a_note_is_a_label_and_a_run_of_whole_words(tokenizer):
-    lines = every_line(TokenGrammar.of(note_ask(heard("I'm in Tampere.")), tokenizer))
+    lines = every_line(TokenGrammar.of(note_prompt(heard("I'm in Tampere.")), tokenizer))
     runs = [
         "I'm",
         "I'm in",
@@ -52,19 +51,21 @@ def test_a_note_is_a_label_and_a_run_of_whole_words(tokenizer):
 
 @pytest.mark.parametrize("text", [*MARKUP, "我对花生过敏", "🙂 so 🙂🙂", "a: b => keep", "I, I say, I do..."])
 def test_whatever_is_sampled_quotes_the_turn_and_can_be_scored(text, policy, tokenizer):
-    ask = note_ask(heard(text))
-    lines = policy.decide([ask] * 20, 5.0, np.random.default_rng(0))
+    role_prompt = note_prompt(heard(text))
+    lines = policy.decide([role_prompt] * 20, 5.0, np.random.default_rng(0))
     assert all(line.partition(": ")[0] in STORE_OF and line.partition(": ")[2] in text for line in lines)
-    assert all(scores.isfinite().all() for scores in policy.log_probs([Decision(ask, line) for line in lines]))
-    assert not set(TokenGrammar.of(ask, tokenizer).prompt) & set(tokenizer.all_special_ids)
+    assert all(scores.isfinite().all() for scores in policy.log_probs([Decision(role_prompt, line) for line in lines]))
+    assert not set(TokenGrammar.of(role_prompt, tokenizer).prompt) & set(tokenizer.all_special_ids)
 
 
 @pytest.mark.parametrize("temperature", [1.0, 3.0])
 def test_lines_are_sampled_with_the_probabilities_that_training_uses(temperature, policy, tokenizer):
-    ask = note_ask(heard("tea or tea"))
-    lines = every_line(TokenGrammar.of(ask, tokenizer))
-    chances = [math.exp(one.sum()) for one in policy.log_probs([Decision(ask, line) for line in lines], temperature)]
-    drawn = Counter(policy.decide([ask] * 4000, temperature, np.random.default_rng(0)))
+    role_prompt = note_prompt(heard("tea or tea"))
+    lines = every_line(TokenGrammar.of(role_prompt, tokenizer))
+    chances = [
+        math.exp(one.sum()) for one in policy.log_probs([Decision(role_prompt, line) for line in lines], temperature)
+    ]
+    drawn = Counter(policy.decide([role_prompt] * 4000, temperature, np.random.default_rng(0)))
     assert sum(chances) == pytest.approx(1, abs=1e-4)
     assert [drawn[line] / 4000 for line in lines] == pytest.approx(chances, abs=0.03)
 
@@ -72,10 +73,13 @@ def test_lines_are_sampled_with_the_probabilities_that_training_uses(temperature
 @pytest.mark.parametrize("line", ["fact: I hate tea", "opinion: tea", "fact:", "fact: I lo"])
 def test_a_line_outside_the_grammar_is_refused(line, policy):
     with pytest.raises(MemlibError, match="does not allow"):
-        policy.log_probs([Decision(note_ask(heard("I love tea")), line)])
+        policy.log_probs([Decision(note_prompt(heard("I love tea")), line)])
 
 
 def test_a_full_cache_is_dropped_without_changing_the_lines(tiny_causal, policy):
-    small, asks = Policy(None, Trunk(tiny_causal, capacity=10)), [keep_ask(heard(f"I own {n} hats")) for n in range(9)]
-    assert [small.decide([ask])[0] for ask in asks] == policy.decide(asks)
-    assert len(small.trunk.tree.tokens) == len(small._grammars[asks[-1]].prompt)
+    small, role_prompts = (
+        Policy(None, Trunk(tiny_causal, capacity=10)),
+        [keep_prompt(heard(f"I own {n} hats")) for n in range(9)],
+    )
+    assert [small.decide([role_prompt])[0] for role_prompt in role_prompts] == policy.decide(role_prompts)
+    assert len(small.trunk.tree.tokens) == len(small._grammars[role_prompts[-1]].prompt)

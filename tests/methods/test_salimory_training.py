@@ -8,15 +8,23 @@ import torch
 
 from memlib.datasets.simulated import simulate
 from memlib.methods.salimory import Policy
-from memlib.methods.salimory.credit import by_answer, by_stage, contrasts, disputed
-from memlib.methods.salimory.episodes import episode_for, episodes_of, scripted_rollout
-from memlib.methods.salimory.grammar import STAGES, Decision
-from memlib.methods.salimory.grpo import Recipe, reinforce
-from memlib.methods.salimory.judged import judge_reward
-from memlib.methods.salimory.labels import true_note
-from memlib.methods.salimory.objectives import advantages, contrastive_loss, grpo_loss
-from memlib.methods.salimory.rewards import COSTS, stage_terms, truth_reward
-from memlib.methods.salimory.supervised import labelled
+from memlib.methods.salimory.episodes import episode_for, episodes_of, labelled, scripted_rollout, true_note
+from memlib.methods.salimory.grpo import (
+    COSTS,
+    GRPOConfig,
+    advantages,
+    by_answer,
+    by_stage,
+    contrastive_loss,
+    disputed,
+    grpo_loss,
+    judge_reward,
+    preference_pairs,
+    stage_terms,
+    train_grpo,
+    truth_reward,
+)
+from memlib.methods.salimory.policy import STAGES, Decision
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.reader import Reader
@@ -30,7 +38,7 @@ PERFECT = always()
 
 
 def pushed(credits):
-    return {one.ask.stage for one, advantage in credits if advantage}
+    return {one.prompt.stage for one, advantage in credits if advantage}
 
 
 def test_advantages_by_hand():
@@ -79,7 +87,7 @@ def test_keeping_everything_pays_only_where_noise_is_free():
 
 def test_a_note_earns_nothing_without_its_label_or_its_value():
     right = next(one for one in PERFECT.decisions if one.line.startswith("fact: I "))
-    words, value = right.line.removeprefix("fact: "), USER.truths[right.ask.about[0].turn.id].value
+    words, value = right.line.removeprefix("fact: "), USER.truths[right.prompt.about[0].turn.id].value
     lines = [right.line, f"fact: {value}", f"likes: {words}", "fact: I"]
     whole, terse, mislabelled, empty = (truth_reward(replace(right, line=line), EPISODE) for line in lines)
     assert whole == 1 > terse > mislabelled == empty == 0
@@ -103,17 +111,17 @@ def test_undisputed_lines_carry_no_net_advantage():
 
 
 def test_a_contrast_shares_its_state_and_is_ordered_by_that_roles_reward(tiny_causal):
-    pairs = contrasts(Policy(None, tiny_causal), [PERFECT], 8, np.random.default_rng(0))
-    assert {pair.better.ask.stage for pair in pairs} == set(STAGES)
+    pairs = preference_pairs(Policy(None, tiny_causal), [PERFECT], 8, np.random.default_rng(0))
+    assert {pair.better.prompt.stage for pair in pairs} == set(STAGES)
     for pair in pairs:
-        assert pair.better.ask is pair.worse.ask
+        assert pair.better.prompt is pair.worse.prompt
         assert truth_reward(pair.better, EPISODE) - truth_reward(pair.worse, EPISODE) == pair.gap > 0
 
 
 def test_training_is_repeatable_moves_only_the_adapter_and_uses_the_clip(tiny_causal):
     def run(seed):
         policy = Policy(None, tiny_causal)
-        curve = reinforce(policy, [[EPISODE]], Recipe(branches=2), Schedule(6, 1e-2, seed, repeats=2), ENCODER)
+        curve = train_grpo(policy, [[EPISODE]], GRPOConfig(branches=2), Schedule(6, 1e-2, seed, repeats=2), ENCODER)
         assert policy.name != Policy(None, tiny_causal).name
         return curve, policy.network.state_dict()
 
@@ -125,8 +133,8 @@ def test_training_is_repeatable_moves_only_the_adapter_and_uses_the_clip(tiny_ca
 
 
 def test_a_batch_with_no_spread_changes_nothing(tiny_causal):
-    policy, recipe = Policy(None, tiny_causal), Recipe(partial(by_stage, reward=lambda *_: 1.0))
-    curve = reinforce(policy, [[EPISODE]], recipe, Schedule(2, repeats=2), ENCODER)
+    policy, config = Policy(None, tiny_causal), GRPOConfig(partial(by_stage, reward=lambda *_: 1.0))
+    curve = train_grpo(policy, [[EPISODE]], config, Schedule(2, repeats=2), ENCODER)
     assert curve["no_spread"].tolist() == [1, 1]
     assert not any(weight.any() for name, weight in policy.network.named_parameters() if "lora_B" in name)
 
@@ -136,14 +144,17 @@ def test_a_judge_takes_the_place_of_the_truth(tiny_causal):
         def score(self, prompt, candidates):
             return [0.0 if word == "yes" else -50.0 for word in candidates]
 
-    reward, steps = partial(judge_reward, judge=YesMan()), {one.ask.step: one.ask for one in PERFECT.decisions}
+    reward, steps = partial(judge_reward, judge=YesMan()), {one.prompt.step: one.prompt for one in PERFECT.decisions}
     earned = {
-        line: reward(Decision(ask, line), EPISODE) for ask in steps.values() if not ask.quote for line in ask.options
+        line: reward(Decision(role_prompt, line), EPISODE)
+        for role_prompt in steps.values()
+        if not role_prompt.quote
+        for line in role_prompt.options
     }
     assert earned == pytest.approx({"keep": 1, "drop": 0, "add": 0.5, "merge": 0, "retire": 1, "use": 1, "skip": 0})
 
-    unlabelled, recipe = replace(EPISODE, truths={}), Recipe(partial(by_stage, reward=reward))
-    curve = reinforce(Policy(None, tiny_causal), [[unlabelled]], recipe, Schedule(16, 1e-2, repeats=2), ENCODER)
+    unlabelled, config = replace(EPISODE, truths={}), GRPOConfig(partial(by_stage, reward=reward))
+    curve = train_grpo(Policy(None, tiny_causal), [[unlabelled]], config, Schedule(16, 1e-2, repeats=2), ENCODER)
     assert curve["kept"].iloc[-1] > curve["kept"].iloc[0]
 
 

@@ -8,12 +8,11 @@ from memlib.models.adapters import (
     batches_of,
     perplexity,
     reply_loss,
-    reply_surprise,
+    reply_nll,
     tune_adapter,
     with_lora,
 )
-from memlib.models.language import LanguageModel, load_network
-from memlib.models.replies import Prompt
+from memlib.models.language import LanguageModel, Prompt, load_network
 from memlib.models.training import Schedule
 
 EXAMPLES = [Example(Prompt("I feel low."), "That sounds hard."), Example(Prompt("Hi"), "Hello there, how are you?")]
@@ -37,10 +36,10 @@ def test_only_a_whole_reply_ends_with_the_end_token(tiny_causal):
 
 def test_a_saved_adapter_lowers_perplexity_and_leaves_the_base_model_alone(tiny_causal, tmp_path):
     model = LanguageModel(tiny_causal)
-    before = perplexity(reply_surprise(model, EXAMPLES))
+    before = perplexity(reply_nll(model, EXAMPLES))
     tune_adapter(model, EXAMPLES, tmp_path, Schedule(20, 0.01))
-    assert perplexity(reply_surprise(model, EXAMPLES, tmp_path)) < 0.8 * before
-    assert perplexity(reply_surprise(model, EXAMPLES)) == before
+    assert perplexity(reply_nll(model, EXAMPLES, tmp_path)) < 0.8 * before
+    assert perplexity(reply_nll(model, EXAMPLES)) == before
     assert {file.name for file in tmp_path.iterdir()} == {"adapter_config.json", "adapter_model.safetensors"}
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from memlib.models.attention import STRIP, attend
+from memlib.models.cpu import STRIP, attend
 
 
 @pytest.mark.parametrize("new_tokens", [1, 7])

@@ -1,4 +1,6 @@
+import gc
 import shutil
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from threading import Event
@@ -8,10 +10,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from memlib import MemlibError
-from memlib.models import language
-from memlib.models.language import LanguageModel, load_network
-from memlib.models.prompt_cache import PromptCache
-from memlib.models.replies import Prompt
+from memlib.methods.preflstm.controller import Vocabulary
+from memlib.models import language, loading
+from memlib.models.language import LanguageModel, Prompt, load_network
 
 PROMPTS = [
     Prompt("Hi"),
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("error::FutureWarning", "error::UserWarn
 @pytest.fixture(autouse=True)
 def exact_arithmetic(monkeypatch):
     """In bfloat16, rounding can tip a random model's near ties."""
-    monkeypatch.setattr(language, "best_dtype", lambda: torch.float32)
+    monkeypatch.setenv("MEMLIB_FLOAT32", "1")
 
 
 @pytest.fixture
@@ -199,19 +200,60 @@ def test_weights_rewritten_in_the_same_folder_are_used(causal, tmp_path):
     assert texts(cached, [QUESTION]) != before
 
 
-def test_a_conversation_reads_only_what_is_new_and_replies_the_same(causal, tmp_path):
-    tuned = get_peft_model(load_network(causal.name), LoraConfig(target_modules="all-linear", init_lora_weights=False))
-    tuned.save_pretrained(tmp_path / "adapter")
-    system = "You are a warm and curious assistant who knows me well."
-    prompts = [Prompt("Hi", system), Prompt("Where do I live?", system), Prompt("Where do I live?", system)]
-    prompts += [Prompt("Hi", system, adapter=str(tmp_path / "adapter")), Prompt("Hi", system)]
-    expected, earlier, read = [causal.generate([one], 6)[0].text for one in prompts], PromptCache(), []
-    for prompt, reply in zip(prompts, expected, strict=True):
-        lengths = []
-        with causal.network.get_input_embeddings().register_forward_pre_hook(
-            lambda _, ids, lengths=lengths: lengths.append(ids[0].shape[1])
-        ):
-            assert "".join(causal.stream(replace(prompt, earlier=earlier), 6)).strip() == reply
-        read.append(lengths[0])
-    whole = [len(causal.prompt_ids(one)) for one in prompts]
-    assert read[0] == whole[0] and 1 < read[1] < whole[1] and read[2] == 1 and read[3:] == whole[3:]
+def test_a_reply_in_one_precision_is_not_served_for_another(causal, monkeypatch):
+    cached = LanguageModel(causal.name, cache=True)
+    texts(cached, [QUESTION])
+    monkeypatch.setattr(loading, "best_dtype", lambda: torch.bfloat16)
+    monkeypatch.delattr(LanguageModel, "_generate_batch")
+    with pytest.raises(AttributeError):
+        texts(cached, [QUESTION])
+
+
+def test_weights_are_freed_with_their_last_user(tiny_causal, tmp_path):
+    name = shutil.copytree(tiny_causal, tmp_path / "own")
+    one, other = LanguageModel(name), LanguageModel(name)
+    weights = weakref.ref(one.network.get_input_embeddings())
+    Vocabulary(other)
+    del one
+    assert weights() is not None
+    del other
+    gc.collect()
+    assert weights() is None
+
+
+def with_template(model, template):
+    model.tokenizer.chat_template = template
+    return model
+
+
+TURNS = "{% for one in messages %}[{{ one.role }}] {{ one.content }}\n{% endfor %}[assistant] "
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% if messages[0].role == 'system' %}{{ raise_exception('No system role') }}{% endif %}" + TURNS,
+        TURNS.replace("in messages", "in messages if one.role != 'system'"),
+    ],
+)
+def test_a_template_with_no_system_role_still_shows_the_memory(causal, template):
+    rendered = with_template(causal, template).render(Prompt("Where?", "They live in Graz."))
+    assert rendered == "[user] They live in Graz.\n\nWhere?\n[assistant] "
+
+
+@pytest.mark.parametrize("ending", ["<think>{% if enable_thinking is false %}</think>{% endif %}", "<think>"])
+def test_a_thinking_model_finds_its_thought_closed(causal, ending):
+    rendered = with_template(causal, TURNS + ending).render(Prompt("Where?", opening="In"))
+    assert rendered.count("</think>") == 1 and rendered.partition("</think>")[2].strip() == "In"
+
+
+def test_a_model_with_no_template_stops_before_the_users_next_turn(causal):
+    script = with_template(causal, None).text_ids("In Graz.\nUser: And you? Tell me")
+    start = len(causal.prompt_ids(QUESTION))
+
+    def say_script(ids, scores):
+        return scores.index_fill(1, ids.new_tensor([script[ids.shape[1] - start]]), 1e4)
+
+    [reply] = causal.generate([QUESTION], 40, logits_processor=[say_script])
+    assert (reply.text, reply.finished) == ("In Graz.", True)
+    assert list(causal.stream(QUESTION, 40, logits_processor=[say_script])) == ["In Graz."]

@@ -19,11 +19,10 @@ from memlib import Chat, MemlibError, MemoryBank, PrefLSTM, Prime
 from memlib.cli import main
 from memlib.methods.baselines import Recent
 from memlib.methods.salimory import Policy
-from memlib.models.language import LanguageModel
+from memlib.models.adapters import Trunk
+from memlib.models.language import LanguageModel, Prompt, Reply
+from memlib.models.loading import SMALL_MODEL
 from memlib.models.reader import CHAT, Reader
-from memlib.models.replies import Prompt, Reply
-from memlib.models.scales import SMALL_MODEL
-from memlib.models.trunk import Trunk
 from memlib.paths import cache_folder
 from memlib.store import Store
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from memlib.datasets.chats.rows import ATTACHMENT, HIDDEN_REASONING, SYSTEM, TOOL_USE, Message, Skipped, visible_text
-from memlib.errors import MemlibError
+from memlib.memory import MemlibError
 from memlib.models.thoughts import without_thoughts
 
 ABANDONED = "regenerated or edited away"

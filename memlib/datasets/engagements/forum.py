@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from memlib.datasets.engagements.records import SPLITS, Engagement, Person, check_split
-from memlib.datasets.simulated.phrases import bank
-from memlib.errors import MemlibError
+from memlib.datasets.engagements import SPLITS, Engagement, Person, check_split
+from memlib.datasets.simulated.life import bank
+from memlib.memory import MemlibError
 
 AREAS = ("city", "work", "school")
 VALUES = ("safety", "freedom", "fairness", "money", "nature")

@@ -9,10 +9,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, StringConstraints
 
-from memlib.datasets.engagements.records import Engagement, Person
+from memlib.datasets.engagements import Engagement, Person
 from memlib.datasets.public import parse_json_lines
-from memlib.errors import MemlibError
-from memlib.memory import instant
+from memlib.memory import MemlibError, instant
 
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 

@@ -10,7 +10,7 @@ from datetime import date, timedelta
 from dateutil.relativedelta import relativedelta
 
 from memlib.memory import spell_date
-from memlib.methods.memorybank.dates import MONTH, MONTHS, SPELLINGS, named_days
+from memlib.methods.memorybank import MONTH, MONTHS, SPELLINGS, named_days
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 COUNTS = dict(

@@ -9,9 +9,8 @@ import torch
 from sentence_transformers import CrossEncoder
 
 from memlib.methods.hybrid.history import NONE, History
-from memlib.methods.hybrid.weights import Weights, shipped, weigh
-from memlib.models.loading import best_device, best_dtype, fetching
-from memlib.models.scales import RERANKER
+from memlib.methods.hybrid.signals import Weights, shipped, weigh
+from memlib.models.loading import RERANKER, best_device, best_dtype, fetching
 from memlib.store import exclusive
 
 CANDIDATES = 20

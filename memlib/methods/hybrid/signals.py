@@ -1,15 +1,19 @@
-"""What speaks for each turn, once there is a question. A turn's score is a weighted sum of these signals."""
+"""The signals by which Hybrid ranks a turn, and learning their weights."""
 
+import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
+from scipy.optimize import minimize
 
 from memlib.memory import instant
 from memlib.methods.hybrid.history import NONE, History
 from memlib.methods.hybrid.periods import Period, asked_periods
 from memlib.models.encoder import Encoder
+from memlib.paths import CHECKPOINTS
 
 SEEDS = 40  # the best matches, which are scored in full with their neighbours
 COSINE_SPREAD, KEYWORD_SPREAD = 0.1, 0.25  # put both kinds of match on about the same scale
@@ -21,6 +25,14 @@ ASKS_ASSISTANT = re.compile(
     r"|(?:your|the assistant['’]s) (?:advice|suggestion|answer))\b",
     re.IGNORECASE,
 )
+
+SHIPPED_WEIGHTS = CHECKPOINTS / "hybrid.json"
+WEIGHT_DECAY = 1e-3
+
+Weights = Mapping[str, float]
+
+
+# What speaks for each turn, once there is a question. A turn's score is a weighted sum of these signals.
 
 
 @dataclass(frozen=True)
@@ -122,3 +134,42 @@ def _windows(rows: np.ndarray, history: History, visible: np.ndarray) -> np.ndar
 
     before, after = step(history.before.all, rows), step(history.after.all, rows)
     return np.stack([step(history.before.all, before), before, rows, after, step(history.after.all, after)])
+
+
+# Learning how much each signal counts, from questions whose evidence is known.
+
+
+@dataclass(frozen=True)
+class Example:
+    """One question's candidates: each signal's values, and which of them are evidence."""
+
+    signals: Mapping[str, np.ndarray]
+    is_evidence: np.ndarray
+
+
+def shipped(stage: str = "search") -> dict[str, float]:
+    """The weights of "search", or of "rerank"."""
+    return json.loads(SHIPPED_WEIGHTS.read_text(encoding="utf-8"))[stage]
+
+
+def weigh(signals: Mapping[str, np.ndarray], weights: Weights) -> np.ndarray:
+    return np.array(list(weights.values())) @ np.stack([signals[name] for name in weights])
+
+
+def learn(examples: Sequence[Example], names: Sequence[str]) -> dict[str, float]:
+    """The weights under which a softmax over each question's candidates puts most on its evidence."""
+    examples = [one for one in examples if one.is_evidence.any()]
+    values = np.concatenate([np.stack([one.signals[name] for name in names], 1) for one in examples])
+    wanted = np.concatenate([one.is_evidence / one.is_evidence.sum() for one in examples])
+    sizes = [len(one.is_evidence) for one in examples]
+    starts = np.cumsum([0, *sizes[:-1]])
+
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        scores = values @ weights
+        scores -= np.maximum.reduceat(scores, starts).repeat(sizes)
+        log_shares = scores - np.log(np.add.reduceat(np.exp(scores), starts)).repeat(sizes)
+        loss, gradient = -wanted @ log_shares, (np.exp(log_shares) - wanted) @ values
+        return loss / len(sizes) + WEIGHT_DECAY * weights @ weights, gradient / len(sizes) + 2 * WEIGHT_DECAY * weights
+
+    learned = minimize(loss_and_gradient, np.zeros(len(names)), jac=True, method="L-BFGS-B").x
+    return dict(zip(names, learned.round(3).tolist(), strict=True))

@@ -8,9 +8,8 @@ from datetime import datetime
 from memlib.memory import Entry, Recall, one_line
 from memlib.methods.memorybank.companion import ANSWER_OPENING, COMPANION, CONFIRM, DECLINE
 from memlib.models.language import LanguageModel
-from memlib.models.loading import require_weights
+from memlib.models.loading import READER_MODEL, require_weights
 from memlib.models.reader import Reader, Reading
-from memlib.models.scales import READER_MODEL
 
 CHECK = '{memory}\n\nDoes the text above contain the answer to the question "{question}"? yes or no'
 # On 16 development users, this declined about as large a share of what was never said as it kept of the right answers.
@@ -30,7 +29,7 @@ class CheckingReader(Reader):
 
     def prepare(self, question: str, recall: Recall, now: datetime) -> Reading:
         reading = super().prepare(question, recall, now)
-        if recall.adapter is None:
+        if reading.prompt.adapter is None:
             return reading
         openings = [ANSWER_OPENING, CONFIRM, DECLINE]
         scores = dict(zip(openings, self.model.score(reading.prompt, openings), strict=True))

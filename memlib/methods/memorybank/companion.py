@@ -5,9 +5,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from peft import PeftConfig
+
 from memlib.memory import Recall
-from memlib.methods.memorybank.bank import MemoryBank
-from memlib.models.loading import require_weights
+from memlib.methods.memorybank import MemoryBank
+from memlib.models.loading import fetching, require_weights
 from memlib.models.reader import Style
 from memlib.paths import CHECKPOINTS
 from memlib.store import StorePath
@@ -38,5 +40,12 @@ class SiliconFriend(MemoryBank):
             require_weights(self.writer.name, "SiliconFriend, unless adapter=None,")
         self.adapter = adapter
 
+    @property
+    def _adapter_model(self) -> str | None:
+        """The model that the adapter was tuned on. No other can use it."""
+        with fetching(str(self.adapter)):
+            return PeftConfig.from_pretrained(str(self.adapter)).base_model_name_or_path
+
     def recall(self, query: str, *, now: datetime, k: int = RECALLED) -> Recall:
-        return replace(super().recall(query, now=now, k=k), adapter=str(self.adapter) if self.adapter else None)
+        recall = super().recall(query, now=now, k=k)
+        return replace(recall, adapter=str(self.adapter), adapter_for=self._adapter_model) if self.adapter else recall

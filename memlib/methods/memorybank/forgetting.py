@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from memlib.errors import MemlibError
-from memlib.memory import instant
+from memlib.memory import MemlibError, instant
 
 
 def retention(days: float, strength: float) -> float:

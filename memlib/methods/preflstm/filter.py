@@ -1,26 +1,30 @@
-"""The preference filter: does a turn state a preference, and for or against what?"""
+"""The preference filter: a classifier that also tags what is liked or disliked, and its training."""
 
 import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import batched, groupby, pairwise
 from pathlib import Path
+from random import Random
 from threading import RLock
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from peft import LoraConfig, get_peft_model
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from transformers import AutoModel, AutoTokenizer
 
-from memlib.errors import MemlibError
-from memlib.models.checkpoints import fingerprint, load_weights
-from memlib.models.loading import best_device, best_dtype, fetching
-from memlib.paths import CHECKPOINTS
-from memlib.progress import progress
-from memlib.sequences import chunks, windows
+from memlib.datasets.preferences import Utterance
+from memlib.memory import MemlibError
+from memlib.models.adapters import IGNORED
+from memlib.models.encoder import windows
+from memlib.models.loading import best_device, best_dtype, fetching, fingerprint, load_weights, save_weights, seeded
+from memlib.models.training import Schedule, train
+from memlib.paths import CHECKPOINTS, progress
 from memlib.store import exclusive
 
 SHIPPED_FILTER = CHECKPOINTS / "preference_filter.safetensors"
@@ -28,6 +32,11 @@ WINDOW_TOKENS, WINDOW_OVERLAP = 64, 16
 SHORT_CHARACTERS = 80
 BATCH_WINDOWS = 32
 TAG_OF_SIGN = {1: 1, -1: 2}  # tag 0 is a word that names nothing liked or disliked
+
+BATCH_SIZE = 16
+
+
+# The preference filter: does a turn state a preference, and for or against what?
 
 
 class Classifier(nn.Module):
@@ -97,7 +106,7 @@ class PreferenceFilter:
         waiting = [(earlier, part) for (earlier, _), parts in parts_of.items() for part in parts]
         waiting = sorted(dict.fromkeys(waiting), key=lambda window: sum(map(len, window)))
         verdicts: dict[tuple[str, str], Verdict] = {}
-        for batch in progress(chunks(waiting, BATCH_WINDOWS), "Filtering"):
+        for batch in progress(list(batched(waiting, BATCH_WINDOWS, strict=False)), "Filtering"):
             verdicts.update(zip(batch, self._read_batch(batch, paired=before is not None), strict=True))
         known.update(
             {pair: _strongest([verdicts[pair[0], part] for part in parts]) for pair, parts in parts_of.items()}
@@ -117,7 +126,7 @@ class PreferenceFilter:
             return [text]
         return [text[start:end] for start, end in windows(spans, WINDOW_TOKENS, WINDOW_OVERLAP)]
 
-    def _read_batch(self, batch: list[tuple[str, str]], paired: bool) -> list[Verdict]:
+    def _read_batch(self, batch: Sequence[tuple[str, str]], paired: bool) -> list[Verdict]:
         before, texts = map(list, zip(*batch, strict=True))
         tokens, offsets = tokenize(self.tokenizer, texts, before if paired else None)
         with torch.inference_mode():
@@ -168,3 +177,81 @@ def _shared_classifier(path: str, fingerprint: str) -> Classifier:
         classifier.encoder = classifier.encoder.merge_and_unload()
     classifier.encoder.to(best_dtype())
     return classifier
+
+
+# Training the filter: the paper's head on a frozen encoder, or LoRA on the encoder with a tagger beside the head.
+
+
+def train_head(
+    encoder: str, turns: Sequence[Utterance], path: Path, epochs: int = 5, *, paired: bool = False, seed: int = 0
+) -> pd.DataFrame:
+    """The paper's classifier. The encoder is frozen, so each turn is encoded once. Returns the learning curve."""
+    with seeded(seed):
+        classifier, tokenizer, rows = _on_device(Classifier(encoder)), tokenizer_of(encoder), []
+    for batch in _batches(turns, 4 * BATCH_SIZE):
+        tokens, _ = tokenize(tokenizer, [one.text for one in batch], [one.before for one in batch] if paired else None)
+        with torch.no_grad():
+            means, _ = classifier.eval().features({name: ids.to(best_device()) for name, ids in tokens.items()})
+        rows += [(mean, float(one.label)) for mean, one in zip(means, batch, strict=True)]
+
+    def loss(head: Any, batch: Sequence[tuple[torch.Tensor, float]]) -> torch.Tensor:
+        means, labels = zip(*batch, strict=True)
+        return binary_cross_entropy_with_logits(head(torch.stack(means))[:, 0], means[0].new_tensor(labels))
+
+    Random(seed).shuffle(rows)
+    batches = list(batched(rows, 4 * BATCH_SIZE, strict=False))
+    curve = train(classifier.head, batches, loss, Schedule(max(1, epochs * len(batches)), 2e-3, seed))
+    save_weights(classifier, path)
+    return curve
+
+
+def tune_filter(
+    encoder: str,
+    turns: Sequence[Utterance],
+    path: Path,
+    *,
+    learning_rate: float = 7e-4,
+    seed: int = 0,
+    resume_in: Path | None = None,
+) -> pd.DataFrame:
+    """One epoch of LoRA on the encoder, for the head and the tagger together. Returns the learning curve."""
+    with seeded(seed):
+        classifier, tokenizer = _on_device(Classifier(encoder, lora=True)), tokenizer_of(encoder)
+
+    def loss(network: Any, batch: Sequence[Utterance]) -> torch.Tensor:
+        tokens, offsets = tokenize(tokenizer, [one.text for one in batch])
+        log_odds, tag_logits = network({name: ids.to(best_device()) for name, ids in tokens.items()})
+        filtering = binary_cross_entropy_with_logits(log_odds, log_odds.new_tensor([one.label for one in batch]))
+        tags = _tags(batch, offsets).to(best_device())
+        tagging = cross_entropy(tag_logits.flatten(0, 1), tags.flatten(), ignore_index=IGNORED, reduction="sum")
+        return filtering + tagging / len(batch) / 2
+
+    batches = _batches(turns, BATCH_SIZE)
+    schedule = Schedule(max(1, len(batches)), learning_rate, seed, check_every=100)
+    curve = train(classifier, batches, loss, schedule, resume_in=resume_in)
+    save_weights(classifier, path)
+    return curve
+
+
+def _on_device(classifier: Classifier) -> Classifier:
+    for weight in classifier.parameters():
+        if not weight.requires_grad:
+            weight.data = weight.data.to(best_dtype())
+    return classifier.to(best_device())
+
+
+def _batches(turns: Sequence[Utterance], size: int) -> list[tuple[Utterance, ...]]:
+    """Turns of roughly like length, so that little is padded and a batch is still mixed."""
+    ordered = sorted(turns, key=lambda one: len(one.text) // 12)
+    return list(batched(ordered, size, strict=False))
+
+
+def _tags(batch: Sequence[Utterance], offsets: torch.Tensor) -> torch.Tensor:
+    """Each token's tag (batch, tokens). Only preferences are tagged: whether a turn is one is the head's business."""
+    tags = torch.full(offsets.shape[:2], IGNORED)
+    for row, one, (starts, ends) in zip(tags, batch, offsets.transpose(1, 2), strict=True):
+        if one.label:
+            row[ends > starts] = 0
+        for mention in one.mentions:
+            row[(starts < mention.end) & (ends > mention.start)] = TAG_OF_SIGN[mention.sign]
+    return tags

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import batched
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -11,22 +12,17 @@ import pandas as pd
 import torch
 from torch.nn.functional import cross_entropy, softplus
 
-from memlib.datasets.preferences.dialogues import Episode
+from memlib.datasets.preferences import TrainingDialogue
 from memlib.datasets.simulated import START
-from memlib.errors import MemlibError
-from memlib.memory import Recall
+from memlib.memory import MemlibError, Recall
+from memlib.methods.preflstm.controller import ADVICE, GatedVector, Note, SlotMemory, Vocabulary, logits_after
 from memlib.methods.preflstm.filter import PreferenceFilter
-from memlib.methods.preflstm.gate import GatedVector
-from memlib.methods.preflstm.notes import Note
-from memlib.methods.preflstm.slots import SlotMemory
-from memlib.methods.preflstm.soft_tokens import ADVICE, Vocabulary, logits_after
-from memlib.models.adapters import Tokens, mean_surprise
+from memlib.models.adapters import Tokens, mean_nll
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel, load_network
-from memlib.models.processes import heaviness
+from memlib.models.loading import seeded
 from memlib.models.reader import Reader
-from memlib.models.training import Schedule, recomputing, train
-from memlib.sequences import chunks
+from memlib.models.training import Schedule, heaviness, recomputing, train
 
 BATCH_SIZE = 8
 MESSAGE_CHARACTERS, REPLY_TOKENS = 240, 24
@@ -36,7 +32,7 @@ MESSAGE_CHARACTERS, REPLY_TOKENS = 240, 24
 class Sample:
     """An episode as a controller sees it."""
 
-    episode: Episode
+    episode: TrainingDialogue
     notes: tuple[Note, ...]
     query: np.ndarray
 
@@ -59,7 +55,7 @@ def _line(text: str) -> str:
     return f"user: {text}"
 
 
-def samples_of(episodes: Sequence[Episode], filter: PreferenceFilter, encoder: Encoder) -> list[Sample]:
+def samples_of(episodes: Sequence[TrainingDialogue], filter: PreferenceFilter, encoder: Encoder) -> list[Sample]:
     """Pass each history through the filter and the encoder."""
     texts = list(dict.fromkeys(text for episode in episodes for text in episode.history))
     verdicts = zip(texts, filter.read(texts), strict=True)
@@ -112,9 +108,7 @@ def train_through(
             logits, labels = logits_after(network, soft_prompts, [row.tokens for row in batch])
         pairs = zip(logits, batch, strict=True)
         choices = [row.weight * choice_loss(own, row.tokens[1], row.wrong) for own, row in pairs if row.weight]
-        return mean_surprise(logits, labels) * heaviness(batch, lambda row: len(row.tokens[1])) + sum(choices) / len(
-            batch
-        )
+        return mean_nll(logits, labels) * heaviness(batch, lambda row: len(row.tokens[1])) + sum(choices) / len(batch)
 
     usable = [one for one in samples if one.episode.reply and _is_answerable(one, controller)]
     # Samples with the same message share a batch, where all that the memory does not explain cancels out.
@@ -122,7 +116,7 @@ def train_through(
     rows = [row_of(one) for one in usable[: schedule.steps * BATCH_SIZE]]
     rows.sort(key=lambda row: len(row.tokens[0]) // 4)
     controller.start_from(vocabulary)
-    return train(controller, chunks(rows, BATCH_SIZE), loss, schedule, resume_in=resume_in)
+    return train(controller, list(batched(rows, BATCH_SIZE, strict=False)), loss, schedule, resume_in=resume_in)
 
 
 def _is_answerable(sample: Sample, controller: GatedVector | SlotMemory) -> bool:
@@ -137,14 +131,15 @@ def train_on_categories(controller: GatedVector, samples: Sequence[Sample], sche
     categories = sorted({(one.episode.topic, one.episode.sign) for one in samples})
     if len(categories) < 2:
         raise MemlibError("These samples have one category, so there is nothing to learn. Use dense dialogue.")
-    network = torch.nn.ModuleList([controller, torch.nn.Linear(controller.size, len(categories))])
+    with seeded(schedule.seed):
+        network = torch.nn.ModuleList([controller, torch.nn.Linear(controller.size, len(categories))])
 
     def loss(_: Any, batch: Sequence[Sample]) -> torch.Tensor:
         logits = network[1](torch.stack([controller.state(one.notes) for one in batch]))
         labels = [categories.index((one.episode.topic, one.episode.sign)) for one in batch]
         return cross_entropy(logits, torch.tensor(labels, device=logits.device))
 
-    return train(network, chunks(_shuffled(samples, schedule), BATCH_SIZE), loss, schedule)
+    return train(network, list(batched(_shuffled(samples, schedule), BATCH_SIZE, strict=False)), loss, schedule)
 
 
 def train_addressing(memory: SlotMemory, samples: Sequence[Sample], schedule: Schedule) -> pd.DataFrame:
@@ -158,7 +153,9 @@ def train_addressing(memory: SlotMemory, samples: Sequence[Sample], schedule: Sc
         return torch.stack(losses).mean()
 
     usable = [one for one in samples if one.notes and (one.evidence or not one.episode.evidence)]
-    return train(memory.addressing, chunks(_shuffled(usable, schedule), 4 * BATCH_SIZE), loss, schedule)
+    return train(
+        memory.addressing, list(batched(_shuffled(usable, schedule), 4 * BATCH_SIZE, strict=False)), loss, schedule
+    )
 
 
 def _shuffled(samples: Sequence[Sample], schedule: Schedule) -> list[Sample]:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from memlib.datasets.engagements.records import Engagement, Person
+from memlib.datasets.engagements import Engagement, Person
 from memlib.methods.prime.episodic import episodes_of, recall_episodes, tally
 from memlib.models.encoder import Encoder
 

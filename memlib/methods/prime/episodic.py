@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from memlib.datasets.engagements.records import Engagement
-from memlib.errors import MemlibError
+from memlib.datasets.engagements import Engagement
+from memlib.memory import MemlibError
 from memlib.models.encoder import Encoder
 
 MODES = ("complete", "recent", "relevant")

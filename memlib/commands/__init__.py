@@ -1,1 +1,0 @@
-"""What each subcommand does. Each imports what it needs when it runs, so that the light ones start at once."""

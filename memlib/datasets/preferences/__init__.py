@@ -1,1 +1,0 @@
-"""Data about tastes: labelled turns for a filter, and dialogues for a memory."""

@@ -1,1 +1,0 @@
-"""What lessons 10 to 12 measure, draw and play with."""

@@ -1,1 +1,0 @@
-"""What lessons 40 to 42 measure, draw and play with."""

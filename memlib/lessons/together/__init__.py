@@ -1,1 +1,0 @@
-"""What lessons 50 to 52 measure, draw and play with."""
