@@ -2,8 +2,13 @@
 
 import pytest
 
+from memlib.datasets.benchmarks import talks
+from memlib.datasets.simulated import simulate
 from memlib.evaluation.results import confirm, recorded
 from memlib.lessons.runner import find_lessons, rows_beside
+from memlib.lessons.studies import Bench, lookups
+from memlib.methods.hybrid.signals import learn, shipped
+from memlib.models.encoder import Encoder
 from memlib.paths import RUNS
 
 # By lesson and table: how far a method's score may differ, on average over a question.
@@ -51,3 +56,9 @@ def test_rows_scored_now_agree_with_the_records(number, table):
     if table in WITH_PUBLIC_DATA and not (folder / f"{table}.csv").exists():
         pytest.skip(f"Run: memlib run {number} -p public_data true")
     assert "agree" in confirm(recorded(table, folder), recorded(table), **TOLERANCES[number, table])
+
+
+def test_hybrids_weights_are_learned_again():
+    bench, everyone = Bench(Encoder(remember=True)), talks()
+    cases = bench.cases([*everyone, *simulate(8, "dev"), *map(lookups, everyone)])
+    assert learn(cases, list(shipped())) == pytest.approx(shipped(), abs=0.15)

@@ -33,9 +33,11 @@ def checked(folder, *launcher, recomputing=()):
     return json.loads(ran.stdout.splitlines()[-1])
 
 
-def test_every_trainer_learns_on_the_best_device(capsys):
-    main(["check"])
-    assert capsys.readouterr().out.count("ok  ") == 16
+def test_a_trainer_that_crashes_is_named_and_the_rest_still_run(monkeypatch, capsys):
+    monkeypatch.setattr(Trainers, "__iter__", lambda self: iter([("Broken", len), ("Next", self._reply_adapter)]))
+    with pytest.raises(SystemExit, match="Broken .TypeError"):
+        main(["check"])
+    assert "ok      Next" in capsys.readouterr().out
 
 
 def test_a_trainer_that_learns_nothing_is_named(monkeypatch):

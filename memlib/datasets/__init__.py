@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Self
 
-from memlib import metrics
 from memlib.memory import MemlibError, Turn
+lazy from memlib import metrics
 
 
 @dataclass(frozen=True)

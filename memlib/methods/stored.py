@@ -14,9 +14,9 @@ import numpy as np
 
 from memlib.memory import Entry, Recall, Turn, first, instant
 from memlib.models.encoder import Encoder
-from memlib.models.language import LanguageModel, Prompt
 from memlib.search import VectorIndex
 from memlib.store import Store, StorePath, exclusive
+lazy from memlib.models.language import LanguageModel, Prompt
 
 PROMPT_TOKENS = 1500
 REPLY_TOKENS = 72

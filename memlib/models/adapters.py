@@ -105,9 +105,15 @@ def add_lora(module: Any, parts: Iterable[nn.Module], rank: int, seed: int, **se
         return get_peft_model(module, LoraConfig(r=rank, lora_alpha=2 * rank, **settings))
 
 
+def trainable_copy(model: LanguageModel) -> Any:
+    """Modules of its own, to wrap or to train through, around the shared frozen weights."""
+    with model.lock:
+        return frozen_copy(model.network, without_adapters(model.network))
+
+
 def with_lora(name: str, rank: int = RANK, seed: int = 0) -> Any:
-    """A fresh copy of a model with LoRA on every linear layer of its upper half, where the backward pass can stop."""
-    network = load_network(name)
+    """A model with LoRA on every linear layer of its upper half, where the backward pass can stop."""
+    network = trainable_copy(LanguageModel(name))
     if network.config.is_encoder_decoder:
         raise MemlibError(f"{name} is an encoder-decoder. Adapters are tuned on causal models.")
     layers = layers_of(network.get_decoder())

@@ -2,24 +2,98 @@
 
 import unicodedata
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from itertools import batched
 from threading import RLock
 
 import numpy as np
-from sentence_transformers import SentenceTransformer
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
+from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
+lazy from sentence_transformers import SentenceTransformer
 
 from memlib.memory import MemlibError
-from memlib.models.loading import ENCODERS, best_device, best_dtype, fetching
+from memlib.models.loading import ENCODERS, best_device, best_dtype, explaining, fetching
 from memlib.store import exclusive
 
 PIECE_TOKENS = 110
 PIECE_OVERLAP = 20
+BATCH_TEXTS = 32
+TABLES = ("word", "position", "token_type")
+
+
+class _AnyEncoder:
+    def __init__(self, name: str) -> None:
+        with fetching(name):
+            self._model = SentenceTransformer(name, device=str(best_device()), model_kwargs={"dtype": best_dtype()})
+        self.width, self.most_tokens = self._model.get_embedding_dimension(), self._model.max_seq_length
+        self.is_multilingual = self._model.tokenizer.unk_token not in self._model.tokenizer.tokenize("喜欢过敏")
+
+    def embed(self, texts: list[str]) -> np.ndarray:
+        return self._model.encode(texts, show_progress_bar=False).astype(np.float32)
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return self._model.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+
+
+class _MiniLM:
+    """The default encoder in PyTorch alone. Importing sentence-transformers would take most of a search's time."""
+
+    width, most_tokens, layers, heads, is_multilingual = 384, 256, 6, 12, False
+
+    def __init__(self, name: str) -> None:
+        with explaining(name):
+            words, weights = (
+                str(try_to_load_from_cache(name, file) or hf_hub_download(name, file))
+                for file in ("tokenizer.json", "model.safetensors")
+            )
+            self._weights = {key: one.to(best_device(), best_dtype()) for key, one in load_file(weights).items()}
+            self._cutting, self._whole = (Tokenizer.from_file(words) for _ in range(2))
+        self._cutting.enable_truncation(self.most_tokens)
+        self._cutting.enable_padding()
+        self._whole.no_truncation()
+        self._whole.no_padding()
+
+    def embed(self, texts: list[str]) -> np.ndarray:
+        vectors = np.empty((len(texts), self.width), np.float32)
+        by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+        for rows in batched(by_length, BATCH_TEXTS, strict=False):
+            found = self._cutting.encode_batch([texts[row] for row in rows])
+            ids, mask = torch.tensor([[one.ids, one.attention_mask] for one in found], device=best_device()).unbind(1)
+            states = self._states(ids, mask.bool()).float() * mask[..., None]
+            vectors[list(rows)] = (states.sum(1) / mask.sum(1, keepdim=True)).cpu().numpy()
+        return vectors
+
+    def _states(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """BERT."""
+        word, position, kind = (self._weights[f"embeddings.{one}_embeddings.weight"] for one in TABLES)
+        states = self._norm("embeddings", word[ids] + kind[0] + position[: ids.shape[1]])
+        for layer in (f"encoder.layer.{number}" for number in range(self.layers)):
+            parts = (self._linear(f"{layer}.attention.self.{part}", states) for part in ("query", "key", "value"))
+            query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
+            mixed = scaled_dot_product_attention(query, key, value, mask[:, None, None]).transpose(1, 2).flatten(2)
+            states += self._linear(f"{layer}.attention.output.dense", mixed)
+            states = self._norm(f"{layer}.attention.output", states)
+            widened = gelu(self._linear(f"{layer}.intermediate.dense", states))
+            states = self._norm(f"{layer}.output", states + self._linear(f"{layer}.output.dense", widened))
+        return states
+
+    def _linear(self, name: str, states: torch.Tensor) -> torch.Tensor:
+        return linear(states, self._weights[f"{name}.weight"], self._weights[f"{name}.bias"])
+
+    def _norm(self, name: str, states: torch.Tensor) -> torch.Tensor:
+        weight, bias = (self._weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
+        return layer_norm(states, [self.width], weight, bias, 1e-12)
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return self._whole.encode(text, add_special_tokens=False).offsets
 
 
 @lru_cache(2)  # they are small, and each new memory asks for one
-def _load(name: str) -> SentenceTransformer:
-    with fetching(name):
-        return SentenceTransformer(name, device=str(best_device()), model_kwargs={"dtype": best_dtype()})
+def _load(name: str) -> _MiniLM | _AnyEncoder:
+    return _MiniLM(name) if name == ENCODERS["en"] else _AnyEncoder(name)
 
 
 def is_latin(text: str) -> bool:
@@ -35,7 +109,7 @@ class Encoder:
     def __init__(self, name: str = ENCODERS["en"], *, remember: bool = False) -> None:
         self.name = str(name)
         self._network = _load(self.name)
-        self.width: int = self._network.get_embedding_dimension()
+        self.width: int = self._network.width
         self._remembered: dict[str, np.ndarray] | None = {} if remember else None
 
     @exclusive
@@ -45,13 +119,13 @@ class Encoder:
             raise MemlibError("encode takes a list of texts: write [text].")
         known = {} if self._remembered is None else self._remembered
         if new := [text for text in dict.fromkeys(texts) if text not in known]:
-            vectors = self._network.encode(new, show_progress_bar=False).astype(np.float32)
+            vectors = self._network.embed(new)
             known.update(zip(new, vectors / np.linalg.norm(vectors, axis=1, keepdims=True), strict=True))
         return np.array([known[text] for text in texts], np.float32).reshape(len(texts), self.width)
 
     def reads(self, text: str) -> bool:
         """To an English encoder, another script's words are all one unknown token, and a ranking is noise."""
-        return is_latin(text) or self._is_multilingual
+        return is_latin(text) or self._network.is_multilingual
 
     def encode_query(self, query: str) -> np.ndarray:
         if not self.reads(query):
@@ -70,19 +144,13 @@ class Encoder:
                 "Put the old one back, or give the new one another name, and the turns will be embedded again."
             )
 
-    @cached_property
-    @exclusive
-    def _is_multilingual(self) -> bool:
-        tokenizer = self._network.tokenizer
-        return tokenizer.unk_token not in tokenizer.tokenize("喜欢过敏")
-
     @exclusive
     def pieces(self, text: str) -> list[str]:
         """The text itself, or overlapping pieces marked with … if the encoder would not read it to the end."""
-        limit = self._network.max_seq_length - 2
+        limit = self._network.most_tokens - 2
         if len(text) < limit:
             return [text]
-        spans = self._network.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+        spans = self._network.spans(text)
         if len(spans) <= limit:
             return [text]
         cuts = windows(spans, PIECE_TOKENS, PIECE_OVERLAP)

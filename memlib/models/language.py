@@ -127,7 +127,7 @@ def _digest(request: str) -> bytes:
 
 
 def load_network(name: str) -> Any:
-    """A fresh copy of a model's weights, on the best device. Train this; the copy in `LanguageModel` is shared."""
+    """A fresh copy of a model's weights, on the best device. The copy in `LanguageModel` is shared, and frozen."""
     if best_device().type != "cpu":
         gc.collect()  # a model that peft has wrapped is freed only by this
     with fetching(name):

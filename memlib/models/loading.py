@@ -155,14 +155,20 @@ def require_weights(name: str, needer: str = "This") -> None:
 
 @contextmanager
 def fetching(name: str) -> Iterator[None]:
-    """Load a model without the libraries' bars and notices, and turn a failure into one message."""
-    require_weights(name)
+    """Load a model without the libraries' bars and notices."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    with explaining(name), LOADING:
+        yield
+
+
+@contextmanager
+def explaining(name: str) -> Iterator[None]:
+    """Turn a failure to load a model into one message."""
+    require_weights(name)
     huggingface_hub.logging.set_verbosity_error()
     try:
-        with LOADING:
-            yield
+        yield
         if not Path(name).exists():
             FETCHED.add(name)
     except (OSError, ValueError, SafetensorError) as error:

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from memlib import MemlibError
-from memlib.datasets.engagements import load_cmv_pairs, movielens
+from memlib.datasets import engagements
+from memlib.datasets.engagements import load_cmv_pairs, load_movielens
 from memlib.datasets.engagements.forum import simulate_forum, wordings_of
 from memlib.datasets.engagements.own import load_engagements
 from memlib.datasets.simulated.life import bank
@@ -81,8 +82,8 @@ def test_each_reply_needs_a_verdict(posts):
 @pytest.fixture
 def films(tmp_path, monkeypatch):
     """Three people rate 150 films, newest first in the file. Film n gets 5 stars if n is even, and film 7 gets 3.5."""
-    monkeypatch.setattr(movielens, "TEST_PEOPLE", 1)
-    monkeypatch.setattr(movielens, "DEV_PEOPLE", 1)
+    monkeypatch.setattr(engagements, "TEST_PEOPLE", 1)
+    monkeypatch.setattr(engagements, "DEV_PEOPLE", 1)
     stars = {film: 3.5 if film == 7 else 1 if film % 2 else 5 for film in reversed(range(150))}
     ratings = [(user, film, rating, 1000 + film) for user in (1, 2, 3) for film, rating in stars.items()]
     pd.DataFrame(ratings, columns=["userId", "movieId", "rating", "timestamp"]).to_csv(tmp_path / "ratings.csv")
@@ -92,15 +93,15 @@ def films(tmp_path, monkeypatch):
 
 
 def test_ratings_are_split_by_time_and_people_by_split(films):
-    [person], train = movielens.load_movielens("test", films), movielens.load_movielens("train", films)
+    [person], train = load_movielens("test", films), load_movielens("train", films)
     assert person.history[0].replies[0] == "Film, No. 10 (1999) A B." and len(person.history) == 10
     assert person.later[0].replies[0] == "Film, No. 110 (1999) A B." and person.later[0].liked == (True, False) * 20
-    assert len({person.id, movielens.load_movielens("dev", films)[0].id, *(one.id for one in train)}) == 3
+    assert len({person.id, load_movielens("dev", films)[0].id, *(one.id for one in train)}) == 3
     assert not any("No. 7 " in film for one in train for film in one.history[0].replies)
 
 
 def test_a_mean_rating_leaves_out_ones_own_and_training_sees_no_test_rating(films):
-    [person], train = movielens.load_movielens("test", films), movielens.load_movielens("train", films)
+    [person], train = load_movielens("test", films), load_movielens("train", films)
     assert person.later[0].popularity[0] == pytest.approx((2 * 5 + 5 * 3.0167) / 7, abs=0.001)
     assert np.ptp(train[0].later[0].popularity) == pytest.approx(0)
 
@@ -108,7 +109,7 @@ def test_a_mean_rating_leaves_out_ones_own_and_training_sees_no_test_rating(film
 def test_ratings_of_unlisted_films_are_refused(films):
     (films / "movies.csv").write_text("movieId,title,genres\n1,One,A\n")
     with pytest.raises(MemlibError, match="each rated film once"):
-        movielens.load_movielens("test", films)
+        load_movielens("test", films)
 
 
 def test_cmv_pairs_mark_the_winner(tmp_path):
@@ -123,9 +124,9 @@ def test_cmv_pairs_mark_the_winner(tmp_path):
 
 @needs_public_data
 def test_the_real_files():
-    people, pairs = movielens.load_movielens(), [person.later[0] for person in load_cmv_pairs()]
+    people, pairs = load_movielens(), [person.later[0] for person in load_cmv_pairs()]
     assert len(people) == 100 and all(one.history[-1].time <= one.later[0].time for one in people)
-    assert not {one.id for one in people} & {one.id for one in movielens.load_movielens("train")}
+    assert not {one.id for one in people} & {one.id for one in load_movielens("train")}
     assert len(pairs) == 639
     assert hit_rate(pairs, lambda new: list(map(len, new.replies))) == pytest.approx(0.665, abs=0.005)
 

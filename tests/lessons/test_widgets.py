@@ -6,7 +6,7 @@ from memlib import MemlibError
 from memlib.datasets.simulated import simulate
 from memlib.lessons.chat import RecallProbe, UserBrowser
 from memlib.lessons.memorybank import RatingWidget
-from memlib.lessons.panel import text
+from memlib.lessons.panel import html_text
 from memlib.methods.baselines import Dense
 
 
@@ -14,8 +14,8 @@ def test_the_browser_shows_the_chosen_session():
     users = simulate(2, "dev", days=12)
     browser = UserBrowser(users)
     browser.user.value, browser.session.value = 1, 3
-    assert all(text(turn.line) in browser.page.value for turn in users[1].turns if turn.session == "3")
-    assert text(users[1].turns[0].line) not in browser.page.value
+    assert all(html_text(turn.line) in browser.page.value for turn in users[1].turns if turn.session == "3")
+    assert html_text(users[1].turns[0].line) not in browser.page.value
 
 
 def test_the_probe_follows_the_query_and_explains_a_refusal():
@@ -39,7 +39,7 @@ def test_ratings_are_blind_and_follow_their_replies():
             scale.value = float("&lt;cat&gt;" in widget.page.value)
         widget.next.click()
     assert widget.ratings.set_index("method")["correctness"].to_dict() == {"modelcat": 1, "modeldog": 0}
-    assert "modelcat" in widget.page.value and text(0.5) in widget.page.value
+    assert "modelcat" in widget.page.value and html_text(0.5) in widget.page.value
 
 
 def test_nothing_to_rate_is_refused():

@@ -8,6 +8,7 @@ from memlib.methods.memorybank.companion import ANSWER_OPENING, COMPANION, DECLI
 from memlib.methods.memorybank.sft import memory_examples, recall_of
 from memlib.metrics import declines, is_correct
 from memlib.models.language import LanguageModel
+from memlib.models.loading import CHAT_MODEL
 from memlib.models.reader import Reader
 
 
@@ -45,3 +46,9 @@ def test_the_shipped_adapter_answers_what_was_said_and_declines_what_was_not():
     job, car = reader.answer(readings)
     assert readings[0].prompt.adapter == str(SHIPPED_ADAPTER)
     assert "plumber" in job.text and declines(car.text)
+
+
+def test_only_the_model_that_it_was_tuned_on_gets_the_adapter(tiny_causal):
+    recall = SiliconFriend().recall("Hello", now=day(1))
+    readers = [Reader(LanguageModel(name)) for name in (CHAT_MODEL, tiny_causal)]
+    assert [bool(reader.prepare("Hello", recall, day(1)).prompt.adapter) for reader in readers] == [True, False]

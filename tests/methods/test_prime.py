@@ -2,6 +2,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+import torch
 from fakes import ScriptedModel, day, said
 
 from memlib import MemlibError, Prime
@@ -112,3 +113,11 @@ def test_the_harness_scores_it_with_its_adapter(tiny_causal):
     [user] = simulate(1, "dev", days=3)
     rows = evaluate("prime", [user], Reader(LanguageModel(tiny_causal)), factory=MethodFactory(tiny_causal))
     assert len(rows) == len(user.questions) and rows["recall_at_10"].mean() > 0.3
+
+
+def test_training_leaves_the_callers_random_numbers_alone(tiny_causal):
+    memory = Prime(model=ScriptedModel(tiny_causal))
+    memory.observe([said("a", "I keep bees.")])
+    before = torch.get_rng_state()
+    memory.consolidate(now=day(2))
+    assert memory.recall("bees", now=day(2)).adapter and torch.equal(torch.get_rng_state(), before)

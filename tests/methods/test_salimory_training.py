@@ -16,7 +16,6 @@ from memlib.methods.salimory.grpo import (
     by_answer,
     by_stage,
     contrastive_loss,
-    disputed,
     grpo_loss,
     judge_reward,
     preference_pairs,
@@ -99,15 +98,15 @@ def test_the_answer_blames_every_stage_for_a_bad_recall_and_the_stage_wise_rewar
     assert pushed(by_stage([group])[0]) == {"compose"} and not pushed(by_stage([group], stages=["filter"])[0])
 
 
-def test_undisputed_lines_carry_no_net_advantage():
-    group = [PERFECT, always(use="skip"), always(use="use"), always(keep="keep")]
-    [credits] = by_stage([group])
-
-    def weights(credits):
-        return {one: round(sum(value for other, value in credits if other == one), 6) for one, _ in credits}
-
-    fewer = disputed(credits, 4)
-    assert len(fewer) < len(credits) and weights(fewer) == {one: sum for one, sum in weights(credits).items() if sum}
+def test_the_kl_term_holds_lines_that_earn_no_advantage(tiny_causal, monkeypatch):
+    policy, encoder = Policy(None, tiny_causal), Encoder()
+    reference = policy.frozen()
+    monkeypatch.setattr(policy, "frozen", lambda: reference)
+    for weight in (weight for name, weight in policy.network.named_parameters() if "lora_B" in name):
+        weight.data.fill_(0.1)
+    no_advantages = GRPOConfig(assign=lambda groups: [[] for _ in groups], samples=2)
+    curve = train_grpo(policy, [[PERFECT.episode]], no_advantages, Schedule(16, 1e-2), encoder)
+    assert curve["kl"].tail(3).mean() < curve["kl"].head(3).mean() / 2
 
 
 def test_a_contrast_shares_its_state_and_is_ordered_by_that_roles_reward(tiny_causal):

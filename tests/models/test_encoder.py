@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sentence_transformers import SentenceTransformer
 
 from memlib import MemlibError
 from memlib.models.encoder import Encoder
@@ -27,8 +28,8 @@ def test_no_texts_give_no_rows_and_a_bare_text_is_refused(encoder):
 @pytest.mark.parametrize(("remember", "expected"), [(False, ["cat", "cat", "dog"]), (True, ["cat", "dog"])])
 def test_texts_are_kept_only_on_request(remember, expected, monkeypatch):
     encoder, encoded = Encoder(remember=remember), []
-    encode = encoder._network.encode
-    monkeypatch.setattr(encoder._network, "encode", lambda texts, **more: encoded.extend(texts) or encode(texts))
+    encode = encoder._network.embed
+    monkeypatch.setattr(encoder._network, "embed", lambda texts: encoded.extend(texts) or encode(texts))
     encoder.encode(["cat"])
     encoder.encode(["cat", "dog"])
     assert encoded == expected
@@ -50,6 +51,13 @@ def test_only_a_text_beyond_the_encoders_reach_is_split(encoder):
     assert encoder.pieces(fits) == [fits]
     pieces = encoder.pieces(" ".join(words))
     assert set(words) <= {word for piece in pieces for word in piece.split()}
-    assert all(len(encoder._network.tokenizer.encode(piece)) <= encoder._network.max_seq_length for piece in pieces)
+    assert all(len(encoder._network.spans(piece)) + 2 <= encoder._network.most_tokens for piece in pieces)
     assert all(piece.endswith("…") for piece in pieces[:-1]) and all(piece.startswith("…") for piece in pieces[1:])
     assert pieces[0].startswith(words[0]) and pieces[-1].endswith(words[-1])
+
+
+def test_the_default_encoder_agrees_with_sentence_transformers():
+    texts = ["", "  I live in Leeds. ", "Zoë said [SEP] 我对花生过敏 😀", "a long paste " * 200]
+    texts += [f"Turn {number}, " * number for number in range(40)]
+    theirs = SentenceTransformer(Encoder().name).encode(texts, normalize_embeddings=True)
+    assert (Encoder().encode(texts) * theirs).sum(1).min() > 0.999

@@ -10,13 +10,13 @@ import numpy as np
 from memlib.memory import Entry, MemlibError, Recall, Turn, first, instant, one_line, spell_date
 from memlib.methods.hybrid.history import History, words_of
 from memlib.methods.hybrid.periods import with_dates
-from memlib.methods.hybrid.reranking import Reranker
 from memlib.methods.hybrid.signals import Shortlist, Weights, shipped, shortlist, weigh
 from memlib.methods.stored import StoreView
 from memlib.models.encoder import Encoder, is_latin
 from memlib.models.loading import ENCODERS
 from memlib.paths import progress
 from memlib.store import StorePath, exclusive
+lazy from memlib.methods.hybrid.reranking import Reranker
 
 LEAST_FIT = 0.15  # keeps 99% of the development questions that have an answer
 TURNS_A_BATCH = 1024

@@ -13,9 +13,9 @@ from memlib.memory import Entry, MemlibError, Recall, Turn, first, instant, one_
 from memlib.methods.memorybank.forgetting import Forgetting, Trace, retention
 from memlib.methods.stored import LEAST_BYTES_TO_DESCRIBE, LINE_CHARACTERS, Condenser, Job, StoredMemory, Task
 from memlib.models.encoder import Encoder
-from memlib.models.language import LanguageModel, Prompt
 from memlib.models.loading import CHAT_MODEL, ENCODERS
 from memlib.store import StorePath, exclusive
+lazy from memlib.models.language import LanguageModel, Prompt
 
 __all__ = ["Forgetting", "MemoryBank", "Trace", "retention"]
 

@@ -17,9 +17,9 @@ from memlib.datasets.simulated import START
 from memlib.memory import MemlibError, Recall
 from memlib.methods.preflstm.controller import ADVICE, GatedVector, Note, SlotMemory, Vocabulary, logits_after
 from memlib.methods.preflstm.filter import PreferenceFilter
-from memlib.models.adapters import Tokens, mean_nll
+from memlib.models.adapters import Tokens, mean_nll, trainable_copy
 from memlib.models.encoder import Encoder
-from memlib.models.language import LanguageModel, load_network
+from memlib.models.language import LanguageModel
 from memlib.models.loading import seeded
 from memlib.models.reader import Reader
 from memlib.models.training import Schedule, heaviness, recomputing, train
@@ -92,7 +92,7 @@ def train_through(
 
     `pad_to` makes a mistake on purpose: replies are padded to this length with end tokens that count in the loss.
     """
-    network, vocabulary = load_network(model.name).requires_grad_(False), Vocabulary(model)
+    network, vocabulary = trainable_copy(model), Vocabulary(model)
     reader, end = Reader(model, ADVICE), [model.tokenizer.eos_token_id]
 
     def row_of(sample: Sample) -> _Row:
