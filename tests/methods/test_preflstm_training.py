@@ -84,7 +84,7 @@ def test_a_saved_controller_gives_the_same_soft_prompt(make, samples, tiny_causa
 @pytest.mark.parametrize("pad_to", [0, 32])
 def test_padding_counts_in_the_loss_only_when_asked(pad_to, samples, tiny_causal, monkeypatch):
     model, seen, real = LanguageModel(tiny_causal), [], tuning.mean_nll
-    monkeypatch.setattr(tuning, "mean_surprise", lambda logits, labels: seen.append(labels) or real(logits, labels))
+    monkeypatch.setattr(tuning, "mean_nll", lambda logits, labels: seen.append(labels) or real(logits, labels))
     tuning.train_through(model, GatedVector(WIDTH), samples, Schedule(1), pad_to=pad_to)
     ends = (seen[0] == model.tokenizer.eos_token_id).sum(1)
     assert ((ends > 10).all() and (seen[0] != IGNORED).all()) if pad_to else (ends == 1).all()
