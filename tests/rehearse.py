@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 import nbformat
 import transformers
+from ipywidgets import Widget
 from pretend_gpu import use_any_gpu
 
 from memlib import lessons, paths
@@ -68,6 +69,7 @@ def run(lesson, scale):
         if "parameters" in cell.metadata.get("tags", ()):
             names["scale"] = scale
     names.clear()
+    Widget.close_all()  # or they would keep their models
 
 
 def main(scale, *numbers):

@@ -1,13 +1,24 @@
+import json
+import random
+import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from datetime import datetime, timedelta, timezone
+from functools import partial
 
 import numpy as np
 import pytest
-from fakes import day, said
+from fakes import FAULTS, FIXTURES, ScriptedPolicy, day, said
 
-from memlib import Entry, MemlibError, Turn
-from memlib.store import Store
+import memlib
+from memlib import Entry, Hybrid, MemlibError, SaliMory, Turn
+from memlib.datasets.chats import import_chats
+from memlib.memory import present
+from memlib.methods.baselines import Dense
+from memlib.models.encoder import Encoder
+from memlib.store import FORMAT_2, Store
 
 A, B = said("a", "My locker word is quince"), said("b", "I play the oboe", on=2)
 
@@ -132,3 +143,159 @@ def test_a_reply_goes_only_with_the_turn_that_gave_a_summary_its_word():
     assert [len(store.forget([id]).replies) for id in ("gossip", "unknown", "secret")] == [0, 0, 1]
     with pytest.raises(MemlibError, match="takes entries"):
         Turn("reply", "assistant", "Quince.", day(1), written_from="secret")
+
+
+# The store as people use it: killed in mid-write, shared by two processes, and put through random lives.
+
+WRITER = """
+import sys
+from datetime import datetime
+from memlib import Turn
+from memlib.store import Store
+
+store, name, batches = Store(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+for batch in range(batches):
+    store.add_turns(Turn(f"{name} {batch} {n}", "user", "word " * 2000, datetime(2024, 1, 1)) for n in range(50))
+    print(batch, flush=True)
+"""
+
+
+def writer(path, name, batches):
+    return subprocess.Popen([sys.executable, "-c", WRITER, path, name, str(batches)], stdout=subprocess.PIPE)
+
+
+@pytest.mark.parametrize("after", [1, 4, 9])
+def test_a_killed_writer_leaves_every_acknowledged_batch_and_no_half_of_one(tmp_path, after):
+    with writer(tmp_path / "s.db", "a", 10**6) as process:
+        acknowledged = [process.stdout.readline() for _ in range(after)]
+        while not (tmp_path / "s.db-journal").exists():  # until it is in mid-write
+            assert process.poll() is None
+        process.kill()
+        acknowledged += process.stdout.readlines()
+    assert all(file.stat().st_mode & 0o077 == 0 for file in tmp_path.iterdir())
+    assert len(Store(tmp_path / "s.db").turns()) in (50 * len(acknowledged), 50 * len(acknowledged) + 50)
+
+
+def test_two_processes_write_to_one_new_store(tmp_path):
+    with writer(tmp_path / "s.db", "a", 10) as one, writer(tmp_path / "s.db", "b", 10) as other:
+        assert (one.wait(), other.wait()) == (0, 0)
+    assert len(Store(tmp_path / "s.db").turns()) == 1000
+
+
+def test_the_store_is_free_while_hybrid_embeds_and_an_erasure_meanwhile_holds(tmp_path):
+    path = tmp_path / "s.db"
+    Store(path).add_turns([said("a", "My locker word is quince"), said("b", "I play the oboe")])
+
+    class Interrupted(Encoder):
+        def encode(self, texts):
+            Store(path).forget(["a"])
+            return super().encode(texts)
+
+    assert [entry.sources for entry in Hybrid(path, encoder=Interrupted()).entries(now=day(2))] == [("b",)]
+    assert b"quince" not in path.read_bytes()
+
+
+@pytest.mark.parametrize("method", [Dense, Hybrid, partial(SaliMory, policy=ScriptedPolicy())])
+def test_another_encoder_under_the_same_name_is_noticed(tmp_path, method):
+    class Retrained(Encoder):
+        def encode(self, texts):
+            return super().encode(texts)[:, ::-1].copy()
+
+    method(tmp_path / "s.db").observe([said("a", "I play the oboe")])
+    with pytest.raises(MemlibError, match="another model"):
+        method(tmp_path / "s.db", encoder=Retrained()).entries(now=day(2))
+
+
+def test_an_empty_file_that_others_could_read_becomes_private(tmp_path):
+    (tmp_path / "s.db").touch(0o644)
+    Store(tmp_path / "s.db")
+    assert (tmp_path / "s.db").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_lives_of_observing_forgetting_and_reopening(tmp_path, seed):
+    draw, path, encoder = random.Random(seed), tmp_path / "s.db", Encoder(remember=True)
+    places = [(method, user) for method in (Dense, Hybrid) for user in "ab"]
+    opened = {(method, user): method(path, user, encoder=encoder) for method, user in places}
+    held = {"a": set(), "b": set()}
+    for _ in range(40):
+        (method, user), ids = draw.choice(places), [f"{draw.randrange(12):02}" for _ in range(draw.randint(1, 3))]
+        step = draw.choice(["observe", "observe", "forget", "reopen"])
+        if step == "observe":
+            opened[method, user].observe(said(id, f"I keep secret{user}{id}", int(id) % 4 + 1) for id in ids)
+            held[user] |= set(ids)
+        elif step == "forget":
+            opened[method, user].forget(ids)
+            held[user] -= set(ids)
+        else:
+            opened[method, user] = method(path, user, encoder=encoder)
+        method, user = draw.choice(places)
+        assert sorted(entry.sources[0] for entry in opened[method, user].entries(now=day(9))) == sorted(held[user])
+        on_disk = path.read_bytes()
+        assert {f"{n:02}" for n in range(12) if f"secret{user}{n:02}".encode() in on_disk} == held[user]
+
+
+# Stores that release 0.6 wrote, in format 1. format1.json is what that release read from format1.sqlite.
+
+HELD = json.loads((FIXTURES / "format1.json").read_text())
+KILLED = """
+import os, sqlite3, sys
+from memlib.store import FORMAT_2, Store
+
+def connect(*args, connect=sqlite3.connect, **options):
+    db = connect(*args, **options)
+    db.execute("PRAGMA cache_size = 1")  # so that half-made changes reach the file
+    fatal = [*FORMAT_2, "COMMIT"][int(sys.argv[2])]
+    db.set_trace_callback(lambda statement: statement == fatal and os._exit(9))
+    return db
+
+sqlite3.connect = connect
+Store(sys.argv[1])
+"""
+
+
+@pytest.fixture
+def old(tmp_path):
+    return shutil.copyfile(FIXTURES / "format1.sqlite", tmp_path / "s.db")
+
+
+def dump(path):
+    with closing(sqlite3.connect(path)) as db:
+        return [*db.iterdump(), *db.execute("PRAGMA user_version")]
+
+
+@pytest.mark.parametrize("method", HELD)
+def test_every_method_finds_what_it_had(old, method):
+    entries = getattr(memlib, method, Dense)(old, "ana").entries(now=datetime(2024, 5, 9, 9))
+    rows = [[one.id, one.text, one.kind, one.time.isoformat(), list(one.sources), one.status] for one in entries]
+    assert rows == HELD[method] and dump(old)[-1] == (2,)
+
+
+def test_replies_still_go_with_the_turns_that_they_repeat(old):
+    store = Store(old, "ana")
+    assert [[reply.id for reply in store.forget([id]).replies] for id in "da"] == [[], ["e"]]
+    assert b"uince" not in old.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["chatgpt-markup.json", "claude-thinking.json", "ids-january.csv"])
+def test_a_file_that_was_imported_then_adds_nothing_now(old, name):
+    assert import_chats(FAULTS / name, old, "ben").imported == 0
+
+
+@pytest.mark.parametrize("statement", range(len(FORMAT_2) + 1))
+def test_a_migration_that_is_killed_loses_nothing(old, tmp_path, statement):
+    Store(whole := shutil.copyfile(old, tmp_path / "whole.db"))
+    assert subprocess.run([sys.executable, "-c", KILLED, old, str(statement)]).returncode == 9
+    Store(old)
+    assert dump(old) == dump(whole)
+
+
+@pytest.mark.parametrize(("method", "name", "turns"), [("Hybrid", "hybrid", 6), ("PrefLSTM", "preflstm", 20)])
+def test_a_store_that_threads_damaged_opens_again(tmp_path, method, name, turns):
+    path = shutil.copyfile(FIXTURES / f"damaged-{name}.sqlite", tmp_path / "s.db")
+    mended, fresh = getattr(memlib, method)(path), getattr(memlib, method)()
+    fresh.observe(held := Store(path).turns())
+    assert len(held) == turns
+    assert sorted(one.id for one in mended.entries(now=present())) == sorted(
+        one.id for one in fresh.entries(now=present())
+    )

@@ -34,7 +34,6 @@ from memlib.methods.salimory import Policy
 from memlib.methods.salimory.episodes import episodes_of as episodes_of_users
 from memlib.methods.salimory.episodes import roll_out
 from memlib.methods.salimory.grpo import GRPOConfig, reinforce
-from memlib.models.adapters import PROJECTIONS
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.loading import ENCODERS, SMALL_MODEL, load_weights
@@ -143,7 +142,7 @@ def steering():
     policy, encoder = Policy(), Encoder(remember=True)
     model, batch = LanguageModel(SMALL_MODEL), episodes_of_users(simulate(2, seed=7, varied=True), encoder)
     plain = AutoModelForCausalLM.from_pretrained(SMALL_MODEL, dtype=torch.float32)
-    plain = get_peft_model(plain, LoraConfig(r=16, target_modules=PROJECTIONS, layers_to_transform=list(range(15, 30))))
+    plain = get_peft_model(plain, LoraConfig(r=16, target_modules=r".*layers\.(1[5-9]|2\d)\..*_proj"))
 
     def plain_line(decision):
         prompt, length = torch.tensor([model.text_ids(decision.ask.prompt)]), len(model.text_ids(f" {decision.line}"))

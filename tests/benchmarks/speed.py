@@ -6,6 +6,7 @@ A part yields what it timed and our seconds, then the plain way's seconds if the
 
 import sys
 
+from contention import contending
 from interfaces import commands, lessons, sliders
 from methods import adapting, personalising, preferring, searching, steering
 from models import answering, chatting, tuning
@@ -13,7 +14,7 @@ from models import answering, chatting, tuning
 from memlib.models.loading import describe_hardware
 
 IN_PYTHON = (answering, chatting, tuning, searching, preferring, personalising, adapting, steering)
-PARTS = {part.__name__: part for part in (*IN_PYTHON, sliders, commands, lessons)}
+PARTS = {part.__name__: part for part in (*IN_PYTHON, contending, sliders, commands, lessons)}
 
 
 def table_row(work, ours, theirs=None, note=""):

@@ -1,12 +1,19 @@
 import csv
 import json
 import math
+import os
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from memlib import MemlibError
+from memlib.datasets.benchmarks import load_locomo
+from memlib.evaluation.harness import evaluate
 from memlib.evaluation.results import KEYS, confirm, record, recorded
+from memlib.models.language import LanguageModel
+from memlib.models.loading import READER_MODEL
+from memlib.models.reader import Reader
 from memlib.paths import RESULTS
 
 
@@ -79,3 +86,24 @@ def test_shipped_results_have_one_row_a_question_and_a_note_for_each_method(name
     table, notes = recorded(name), json.loads((RESULTS / f"{name}.json").read_text())
     assert not table.duplicated([column for column in [*KEYS, "step"] if column in table]).any()
     assert set(table["method"]) == {variant.partition(" on ")[0] for variant in notes}
+
+
+# The records of public benchmarks, scored again wherever MEMLIB_DATA holds the data.
+
+needs_locomo = pytest.mark.skipif(
+    not Path(os.environ.get("MEMLIB_DATA", "-"), "locomo").exists(), reason="MEMLIB_DATA lacks LoCoMo"
+)
+
+
+def test_every_method_was_asked_every_locomo_question():
+    asked = recorded("locomo").groupby("method")["f1"].count()
+    assert {"none", "recent", "dense", "memorybank", "hybrid", "hybrid_reranked", "oracle"} <= set(asked.index) and set(
+        asked
+    ) == {1986}
+
+
+@needs_locomo
+@pytest.mark.parametrize("method", ["dense", "hybrid", "oracle"])
+def test_locomo_rows_score_the_same_today(method):
+    live = evaluate(method, [load_locomo().conversations[1].asking(every=6)], Reader(LanguageModel(READER_MODEL)))
+    assert "agree" in confirm(live, recorded("locomo"), recall_at_5=0.06, f1=0.12)

@@ -1,11 +1,14 @@
 import json
+import os
 from collections import Counter
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
 from memlib import MemlibError
-from memlib.datasets.benchmarks import ADVERSARIAL, CATEGORIES, load_locomo
+from memlib.cli import main
+from memlib.datasets.benchmarks import ADVERSARIAL, CATEGORIES, load_locomo, load_memorybank, read_benchmark
 from memlib.evaluation.harness import score_answer
 from memlib.paths import public_data_folder
 
@@ -118,3 +121,98 @@ def test_the_real_files_categories_and_faults(real):
 def test_always_declining_earns_22_percent_of_the_real_file_and_all_of_it_adversarial(real):
     earned = [question.category for question in questions(real) if score_answer(question, "unknown")["correct"]]
     assert earned == [ADVERSARIAL] * 446 and round(100 * len(earned) / len(questions(real))) == 22
+
+
+LONGMEMEVAL = Path(os.environ.get("MEMLIB_DATA", "-"), "formats/longmemeval/oracle_2_records.json")
+RECORD = {
+    "question_id": "a1",
+    "question_type": "single-session-user",
+    "question": "How many hens do I keep?",
+    "answer": 4,
+    "question_date": "2023/05/30 (Tue) 08:08",
+    "haystack_dates": ["2023/05/02 (Tue) 10:00", "2023/05/30 (Tue) 09:00"],
+    "haystack_session_ids": ["same", "same"],
+    "haystack_sessions": [
+        [{"role": "user", "content": "Fix my tax form."}, {"role": "assistant", "content": "Gladly."}],
+        [{"role": "user", "content": "I keep 4 hens.", "has_answer": True}],
+    ],
+}
+
+
+def saved(folder, *records):
+    (folder / "lme.json").write_text(json.dumps(records))
+    return folder / "lme.json"
+
+
+def test_a_record_is_a_conversation_whose_whole_history_can_be_heard(tmp_path):
+    benchmark = read_benchmark(saved(tmp_path, RECORD))
+    [question] = benchmark.conversations[0].questions
+    assert (question.answer, question.evidence, question.time) == ("4", ("2.1",), datetime(2023, 5, 30, 9))
+    assert benchmark.repairs["questions moved to after their last session"] == 1
+
+
+def test_evaluate_uses_hybrid_and_sets_abstention_apart(tmp_path, capsys):
+    main(["evaluate", str(saved(tmp_path, RECORD, RECORD | {"question_id": "a1_abs"})), "--retrieval-only", "--json"])
+    report = json.loads(capsys.readouterr().out)
+    assert (report["method"], report["overall"]["questions"]) == ("hybrid", 1)
+    assert report["overall"]["recall_at_5"]["mean"] == 1 and report["categories"]["abstention"]["questions"] == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"question_date": "soon"}, "a1: the time 'soon'"),
+        ({"haystack_dates": []}, "length"),
+        ({"question": 1}, "question"),
+    ],
+)
+def test_a_broken_record_is_named(tmp_path, change, message):
+    with pytest.raises(MemlibError, match=message):
+        read_benchmark(saved(tmp_path, RECORD | change))
+
+
+@pytest.mark.skipif(not LONGMEMEVAL.exists(), reason="MEMLIB_DATA lacks the sample")
+def test_the_released_format():
+    questions = [one.questions[0] for one in read_benchmark(LONGMEMEVAL).conversations]
+    assert [(one.category, len(one.evidence)) for one in questions] == [("knowledge-update", 2), ("abstention", 0)]
+
+
+HISTORY = {" Ana ": {"history": {"2023-05-02": [{"query": "I ski. ", "response": "Nice."}]}, "summary": "unread"}}
+needs_released = pytest.mark.skipif(
+    not Path(os.environ.get("MEMLIB_DATA", "-"), "memorybank").exists(), reason="MEMLIB_DATA lacks the released files"
+)
+
+
+def write(folder, probes='{"Ana": ["What sport?"]}\n\n'):
+    (folder / "memory_bank_en.json").write_text(json.dumps(HISTORY))
+    if probes:
+        (folder / "probing_questions_en.jsonl").write_text(probes)
+    return folder / "memory_bank_en.json"
+
+
+def test_names_are_trimmed_and_other_files_get_no_labels(tmp_path):
+    benchmark = read_benchmark(write(tmp_path))
+    [user] = benchmark.conversations
+    assert [turn.line for turn in user.turns] == ["Ana: I ski.", "assistant: Nice."]
+    assert [(one.text, one.evidence) for one in user.questions] == [("What sport?", ())]
+    assert benchmark.repairs["names with stray spaces"] == 1
+
+
+@pytest.mark.parametrize(
+    ("probes", "message"), [("", "probing_questions_en"), ('{"Bo": ["Hm?"]}', "'Bo'"), ("{", "probing")]
+)
+def test_bad_questions_are_named(tmp_path, probes, message):
+    with pytest.raises(MemlibError, match=message):
+        read_benchmark(write(tmp_path, probes))
+
+
+@needs_released
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_every_label_names_a_released_turn(language):
+    benchmark = load_memorybank(language)
+    users = benchmark.conversations
+    assert (benchmark.language, len(users), sum(len(user.turns) for user in users)) == (language, 15, 2 * 566)
+    labelled = [(user, one) for user in users for one in user.questions if one.evidence]
+    assert len(labelled) > 90 and all(
+        {turn.id for turn in user.turns}.issuperset(one.evidence) for user, one in labelled
+    )
