@@ -1,5 +1,7 @@
 """Tiny random models with real tokenizers, and a cache folder of its own for every test."""
 
+import math
+
 import pytest
 
 from memlib.check import save_random_model
@@ -9,6 +11,12 @@ from memlib.models.loading import READER_MODEL, SMALL_MODEL
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MEMLIB_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def steady_threads(monkeypatch):
+    """The number of threads can change a sum's last bit, and some tests compare runs exactly."""
+    monkeypatch.setattr("memlib.models.cpu.free_cores", lambda: math.inf)
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_att
 lazy from sentence_transformers import SentenceTransformer
 
 from memlib.memory import MemlibError
+from memlib.models.cpu import sharing_cores
 from memlib.models.loading import ENCODERS, best_device, best_dtype, explaining, fetching
 from memlib.store import exclusive
 
@@ -31,6 +32,7 @@ class _AnyEncoder:
         self.width, self.most_tokens = self._model.get_embedding_dimension(), self._model.max_seq_length
         self.is_multilingual = self._model.tokenizer.unk_token not in self._model.tokenizer.tokenize("喜欢过敏")
 
+    @sharing_cores()
     def embed(self, texts: list[str]) -> np.ndarray:
         return self._model.encode(texts, show_progress_bar=False).astype(np.float32)
 
@@ -66,6 +68,7 @@ class _MiniLM:
             vectors[list(rows)] = (states.sum(1) / mask.sum(1, keepdim=True)).cpu().numpy()
         return vectors
 
+    @sharing_cores()
     def _states(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         """BERT."""
         word, position, kind = (self._weights[f"embeddings.{one}_embeddings.weight"] for one in TABLES)

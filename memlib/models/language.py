@@ -27,7 +27,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, TextIteratorStreamer
 
 from memlib.memory import MemlibError
-from memlib.models.cpu import ATTENTION, one_token_at_a_time, release_workers
+from memlib.models.cpu import one_token_at_a_time, release_workers, sharing_cores
 from memlib.models.loading import (
     CHAT_MODEL,
     LOADING,
@@ -136,8 +136,6 @@ def load_network(name: str) -> Any:
             config.dense_act_fn = "gelu_pytorch_tanh"  # the same function in one kernel instead of eight
         kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
         network = kind.from_pretrained(name, config=config, dtype=best_dtype()).to(best_device()).eval()
-    if network.config._attn_implementation == "sdpa":
-        network.set_attn_implementation(ATTENTION)
     # Given a slice of a batch, a frozen linear layer copies its whole weight once for each row.
     network.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     return network
@@ -415,7 +413,7 @@ class LanguageModel:
             if adapter is not None:
                 _attach(network, adapter)
             try:
-                with torch.inference_mode():
+                with torch.inference_mode(), sharing_cores():
                     yield
             finally:
                 if adapter is not None:

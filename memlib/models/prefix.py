@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from memlib.memory import MemlibError
+from memlib.models.cpu import sharing_cores
 from memlib.models.language import SHARING_FAMILIES, LanguageModel, require_room
 
 ROOT = -1
@@ -247,6 +248,7 @@ class KVCache:
             self._prompts([self.tree.end_of_prompt(node) for node in unread])
         return self.tree.passes(nodes, lambda node: node in read or self._is_prompt(node))
 
+    @sharing_cores()
     def _read(self, layers: Any, old: list[int], new: list[int]) -> tuple[torch.Tensor, _Past]:
         prompts = (self._prompts or self)._keys_and_values
         past = _Past([(prompts if self._is_prompt(node) else self._keys_and_values)[node] for node in old])

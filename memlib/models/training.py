@@ -1,4 +1,4 @@
-"""The one training loop: on accelerate, seeded, and resumable to the exact same result."""
+"""The one training loop: on accelerate, seeded, and resumable to the same result."""
 
 import math
 import random
@@ -19,6 +19,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from memlib.memory import MemlibError
+from memlib.models.cpu import sharing_cores
 from memlib.models.loading import best_device, best_dtype, seeded
 from memlib.paths import progress, replacing
 
@@ -137,9 +138,10 @@ def train[Example](
         batch = batches[schedule.batch_number(step, len(batches))]
         part = torch.zeros((), device=best_device())
         if share := Share(batch, accelerator):
-            with seeded(schedule.seed * 1_000_003 + step), recomputing(network):
-                part = loss(model.train(), share).float() * (len(share) / len(batch))
-            part.backward()
+            with seeded(schedule.seed * 1_000_003 + step), sharing_cores():
+                with recomputing(network):
+                    part = loss(model.train(), share).float() * (len(share) / len(batch))
+                part.backward()
         if not math.isfinite(value := add_up(part, [*weights.values()], accelerator)):
             raise MemlibError(f"The loss is {value} at step {step + 1}. Lower the learning rate.")
         torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)

@@ -27,9 +27,10 @@ def model_work():
 
 def contending():
     for name, work in model_work().items():
-        idle = min(seconds(work) for _ in range(2))
+        idle = min(seconds(work) for _ in range(3))
         with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
             try:
+                work(None)  # memlib goes by the load since its last piece of work
                 busy = seconds(work)
             finally:
                 other.kill()

@@ -10,6 +10,7 @@ from sentence_transformers import CrossEncoder
 
 from memlib.methods.hybrid.history import NONE, History
 from memlib.methods.hybrid.signals import Weights, shipped, weigh
+from memlib.models.cpu import sharing_cores
 from memlib.models.loading import RERANKER, best_device, best_dtype, fetching
 from memlib.store import exclusive
 
@@ -33,7 +34,10 @@ class Reranker:
     def read(self, query: str, passages: Sequence[str]) -> np.ndarray:
         """The model's log-odds that each passage answers the query."""
         pairs = [(query, passage) for passage in passages]
-        return self._network.predict(pairs, batch_size=8, activation_fn=torch.nn.Identity(), show_progress_bar=False)
+        with sharing_cores():
+            return self._network.predict(
+                pairs, batch_size=8, activation_fn=torch.nn.Identity(), show_progress_bar=False
+            )
 
     def signals(self, query: str, rows: np.ndarray, scores: np.ndarray, history: History) -> dict[str, np.ndarray]:
         """The search's own score, and the model's for each turn after the end of the one that it follows."""

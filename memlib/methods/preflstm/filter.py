@@ -21,6 +21,7 @@ from transformers import AutoModel, AutoTokenizer
 from memlib.datasets.preferences import Utterance
 from memlib.memory import MemlibError
 from memlib.models.adapters import IGNORED
+from memlib.models.cpu import sharing_cores
 from memlib.models.encoder import windows
 from memlib.models.loading import best_device, best_dtype, fetching, fingerprint, load_weights, save_weights, seeded
 from memlib.models.training import Schedule, train
@@ -126,6 +127,7 @@ class PreferenceFilter:
             return [text]
         return [text[start:end] for start, end in windows(spans, WINDOW_TOKENS, WINDOW_OVERLAP)]
 
+    @sharing_cores()
     def _read_batch(self, batch: Sequence[tuple[str, str]], paired: bool) -> list[Verdict]:
         before, texts = map(list, zip(*batch, strict=True))
         tokens, offsets = tokenize(self.tokenizer, texts, before if paired else None)
