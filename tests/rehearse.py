@@ -9,6 +9,7 @@ import os
 import sys
 import time
 import traceback
+import warnings
 import weakref
 from collections import Counter
 from contextlib import redirect_stdout
@@ -82,6 +83,8 @@ def main(scale, *numbers):
         lessons.Lesson.size = lambda _, quick, full: quick
         counts = watch_models(folder)
         use_any_gpu()
+        for kind in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
+            warnings.simplefilter("error", kind)
         for lesson in find_lessons(numbers):
             started = time.perf_counter()
             counts.clear()

@@ -312,13 +312,14 @@ def tune_on_text(model: LanguageModel, examples: Sequence[Example], folder: Path
 class Trunk:
     """A frozen model whose reading of each token is kept, and which any number of tuned upper halves can share."""
 
-    def __init__(self, name: str, capacity: int | None = None) -> None:
+    def __init__(self, name: str, gigabytes: float = 1) -> None:
+        """It keeps about this many `gigabytes` of keys and values."""
         self.name, self.model, self.lock = str(name), LanguageModel(name), RLock()
         require_weights(self.name)
         self._half = self.model.config.get_text_config().num_hidden_layers // 2
         self._is_split = self.model.config.model_type in SHARING_FAMILIES
         self._lower_layers, self._upper_layers = Layers(self.model, slice(self._half)), self._upper()
-        self.head, self.capacity = self.model.network.get_output_embeddings(), capacity or tokens_that_fit(self.model)
+        self.head, self.capacity = self.model.network.get_output_embeddings(), tokens_that_fit(self.model, gigabytes)
         self.clear()
 
     def _upper(self) -> Layers:

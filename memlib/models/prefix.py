@@ -21,7 +21,6 @@ from memlib.models.language import SHARING_FAMILIES, LanguageModel, require_room
 ROOT = -1
 # Attention also looks at the other branches in a pass, so the pass is cut off before that costs too much.
 PASS_PRODUCT, PASS_TOKENS = 140_000, 1_400
-KEPT_BYTES = 1_000_000_000  # of keys and values
 
 type Inputs = Callable[[Sequence[int]], torch.Tensor]  # from nodes to what enters some layers: ids, or states
 
@@ -256,9 +255,9 @@ class KVCache:
         return layers(self._inputs(new) if self._inputs else ids, self.tree, old, new, past), past
 
 
-def tokens_that_fit(model: LanguageModel) -> int:
+def tokens_that_fit(model: LanguageModel, gigabytes: float = 1) -> int:
     """How many tokens' keys and values to keep, before the tree is started afresh."""
     config = model.config.get_text_config()
     heads = getattr(config, "num_attention_heads", 1)
     width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) / heads
-    return math.ceil(KEPT_BYTES / (2 * config.num_hidden_layers * width * model.network.dtype.itemsize))
+    return math.ceil(1e9 * gigabytes / (2 * config.num_hidden_layers * width * model.network.dtype.itemsize))

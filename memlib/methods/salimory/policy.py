@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,7 @@ Ids = tuple[int, ...]
 WORD_END = re.compile(r"""[.,;:!?"]*(\s|$)""")
 
 SHIPPED_POLICY = CHECKPOINTS / "salimory"
+PROMPTS_AT_ONCE = 512  # the trunk makes room only between such groups
 WEIGHTS = "adapter_model.safetensors"
 
 
@@ -212,7 +214,11 @@ class Policy:
         self, role_prompts: Sequence[RolePrompt], temperature: float = 0.0, rng: np.random.Generator | None = None
     ) -> list[str]:
         """One line for each ask: the likeliest token at each choice, or at a temperature above zero a sampled one."""
-        grammars, rng = self._prepare(role_prompts), rng or np.random.default_rng(0)
+        rng, groups = rng or np.random.default_rng(0), batched(role_prompts, PROMPTS_AT_ONCE, strict=False)
+        return [line for group in groups for line in self._write(group, temperature, rng)]
+
+    def _write(self, role_prompts: Sequence[RolePrompt], temperature: float, rng: np.random.Generator) -> list[str]:
+        grammars = self._prepare(role_prompts)
         lines = [(role_prompt, grammars[role_prompt].forced(())) for role_prompt in role_prompts]
         while allowed := {line: ids for line in dict.fromkeys(lines) if (ids := grammars[line[0]].allowed(line[1]))}:
             states = self._states([self._node(*line) for line in allowed])

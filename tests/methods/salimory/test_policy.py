@@ -78,7 +78,7 @@ def test_a_line_outside_the_grammar_is_refused(line, policy):
 
 def test_a_full_cache_is_dropped_without_changing_the_lines(tiny_causal, policy):
     small, role_prompts = (
-        Policy(None, Trunk(tiny_causal, capacity=10)),
+        Policy(None, Trunk(tiny_causal, gigabytes=1e-6)),
         [keep_prompt(heard(f"I own {n} hats")) for n in range(9)],
     )
     assert [small.decide([role_prompt])[0] for role_prompt in role_prompts] == policy.decide(role_prompts)
