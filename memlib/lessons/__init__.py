@@ -106,7 +106,7 @@ class Lesson:
             self._results.mkdir(parents=True, exist_ok=True)
             for file in RESULTS.glob(f"{name}.*"):
                 shutil.copy(file, self._results)
-        if self.is_live or ROWS in os.environ:
+        if len(rows) and (self.is_live or ROWS in os.environ):
             data = tomllib.loads((RESULTS / "tables.toml").read_text(encoding="utf-8")).get(name, "your own")
             record(name, rows, command=self._command, models=sorted(FETCHED), data=data, folder=self._results)
         return self.recorded(name)
