@@ -24,6 +24,7 @@ from pretend_gpu import use_any_gpu
 
 from memlib import lessons, paths
 from memlib.check import save_random_model
+from memlib.datasets import benchmarks, simulated
 from memlib.lessons.runner import find_lessons
 from memlib.models import language
 from memlib.models.loading import FILTER_ENCODER, SCALES, SMALL_MODEL
@@ -44,6 +45,19 @@ def shrink(scale, folder):
     config = transformers.RobertaConfig(vocab_size=len(tokenizer), **SIZE | {"max_position_embeddings": 514})
     encoder = save_random_model(transformers.RobertaModel, config, tokenizer, folder / "encoder")
     return replace(scale, head_encoder=encoder, filter_encoder=encoder, **tiny)
+
+
+def shorten_work():
+    """A random model never ends a reply, and the last lessons would go through every user's whole history."""
+    write, simulate, talks = language.LanguageModel._generate_batch, simulated.simulate, benchmarks.talks
+    language.LanguageModel._generate_batch = lambda model, prompts, _, decoding: write(model, prompts, 4, decoding)
+    lessons.Lesson.size = lambda _, quick, full: quick
+    benchmarks.talks = lambda: [talk.asking(every=4) for talk in talks()[:2]]
+
+    def few_and_short(count, *args, days=15, **settings):
+        return simulate(min(count, 2), *args, days=min(days, 15), **settings)
+
+    return lambda lesson: setattr(simulated, "simulate", few_and_short if lesson.stem >= "50" else simulate)
 
 
 def watch_models(folder):
@@ -71,6 +85,7 @@ def run(lesson, scale):
             names["scale"] = scale
     names.clear()
     Widget.close_all()  # or they would keep their models
+    gc.collect()
 
 
 def main(scale, *numbers):
@@ -80,14 +95,14 @@ def main(scale, *numbers):
         folder = Path(temporary)
         os.environ["MEMLIB_CACHE"], lessons.RUNS, paths.PRIVATE = str(folder / "cache"), folder, folder / "private"
         SCALES[scale] = shrink(SCALES[scale], folder / "models")
-        lessons.Lesson.size = lambda _, quick, full: quick
-        counts = watch_models(folder)
+        counts, shorten_for = watch_models(folder), shorten_work()
         use_any_gpu()
         for kind in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
             warnings.simplefilter("error", kind)
         for lesson in find_lessons(numbers):
             started = time.perf_counter()
             counts.clear()
+            shorten_for(lesson)
             try:
                 run(lesson, scale)
             except Exception:

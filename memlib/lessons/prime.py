@@ -149,9 +149,10 @@ class FilmStudy(Study):
         """SFT shows it too few films to learn which go down well, so T-FT on all training users follows."""
         taught = Ranker(merged(self.model, self.taught[0]), self.lesson.factory.encoder)
         ratings = [person.later[0] for person in self.load("train")[: self.lesson.size(quick=4, full=None)]]
-        return merged(
-            taught.model, self._tuned(taught, ratings, "tft", Schedule(self.lesson.size(quick=4, full=1000)), ())
-        )
+        adapter = self._tuned(taught, ratings, "tft", Schedule(self.lesson.size(quick=4, full=1000)), ())
+        unloaded = self.lesson.model(taught.model.name)
+        del taught  # or its weights would stay on the GPU beside the copy that is merged
+        return merged(unloaded, adapter)
 
     @classmethod
     def rows(cls, lesson: Lesson, public_data: bool) -> tuple[pd.DataFrame, str]:
