@@ -52,12 +52,15 @@ def shorten_work():
     write, simulate, talks = language.LanguageModel._generate_batch, simulated.simulate, benchmarks.talks
     language.LanguageModel._generate_batch = lambda model, prompts, _, decoding: write(model, prompts, 4, decoding)
     lessons.Lesson.size = lambda _, quick, full: quick
-    benchmarks.talks = lambda: [talk.asking(every=4) for talk in talks()[:2]]
 
     def few_and_short(count, *args, days=15, **settings):
-        return simulate(min(count, 2), *args, days=min(days, 15), **settings)
+        return simulate(min(count, 4), *args, days=min(days, 15), **settings)
 
-    return lambda lesson: setattr(simulated, "simulate", few_and_short if lesson.stem >= "50" else simulate)
+    def before(lesson):
+        simulated.simulate = few_and_short if lesson.stem >= "50" else simulate
+        benchmarks.talks = (lambda: talks()[:5]) if lesson.stem.startswith("50") else talks
+
+    return before
 
 
 def watch_models(folder):

@@ -79,7 +79,7 @@ class Study:
     def __init__(self, lesson: Lesson, varied: bool = True) -> None:
         """`varied` is whether the training users speak in the larger bank of wordings."""
         self.lesson, self.encoder, self.varied = lesson, lesson.factory.encoder, varied
-        self.trunk = Trunk(lesson.scale.policy_model, gigabytes=lesson.size(quick=2, full=4))
+        self.trunk = Trunk(lesson.scale.policy_model, gigabytes=lesson.size(quick=2, full=3))
         self.reader = Reader(lesson.model(lesson.scale.reader_model))
         self.everyone = simulate(30, "test")
         self.users = self.everyone[: lesson.size(quick=2, full=None)]  # those who are scored now

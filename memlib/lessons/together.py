@@ -45,7 +45,7 @@ INVENTED = "It was never said, and the reader answered all the same."
 TURNS_FILTERED, TURNS_REPLAYED, DAYS_REPLAYED = 500, 200, 90
 
 NAMED = ("hybrid", "hybrid_reranked", "dense", "memorybank", "preflstm", "prime", "salimory", "recent")
-ORDERS = {"as the file shows": None, "day first": "dmy", "month first": "mdy", "year first": "ymd"}
+ORDERS = {"as the file shows": "", "day first": "dmy", "month first": "mdy", "year first": "ymd"}
 
 
 # Why `Hybrid` ranks a turn where it does: each group of signals' share of its score.
@@ -264,7 +264,7 @@ class OwnChats(Panel):
         self._store.parent.mkdir(0o700, parents=True, exist_ok=True)
         encoding, zone = self.encoding.value.strip() or None, self.zone.value.strip() or None
         return self._after(
-            import_chats(file, self._store, date_order=self.order.value, encoding=encoding, timezone=zone)
+            import_chats(file, self._store, date_order=self.order.value or None, encoding=encoding, timezone=zone)
         )
 
     def _erase(self) -> str:

@@ -20,7 +20,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.pytorch_utils import Conv1D
 
 from memlib.memory import MemlibError
-from memlib.models.language import SHARING_FAMILIES, LanguageModel, Prompt, load_network
+from memlib.models.language import SHARING_FAMILIES, LanguageModel, Prompt, load_network, tokens_that_fit
 from memlib.models.loading import LOADING, fetching, fingerprint, require_weights, seeded, weights_key
 from memlib.models.prefix import (
     KVCache,
@@ -30,7 +30,6 @@ from memlib.models.prefix import (
     frozen_copy,
     layers_of,
     named_as_in,
-    tokens_that_fit,
     without_adapters,
 )
 from memlib.models.training import Schedule, heaviness, processes, train

@@ -4,6 +4,7 @@ import functools
 import gc
 import hashlib
 import json
+import math
 import re
 import sqlite3
 import sys
@@ -280,7 +281,8 @@ class LanguageModel:
             room = 0
             for _, minus_length, request in group:
                 if not room:
-                    tokens = ENCODER_DECODER_BATCH_TOKENS if self.network.config.is_encoder_decoder else BATCH_TOKENS
+                    is_causal = not self.config.is_encoder_decoder
+                    tokens = min(BATCH_TOKENS, tokens_that_fit(self)) if is_causal else ENCODER_DECODER_BATCH_TOKENS
                     room = max(1, min(BATCH_PROMPTS, tokens // max(1, -minus_length)))
                     batches.append([])
                 batches[-1].append(request)
@@ -425,6 +427,14 @@ class LanguageModel:
             with loaded.lock:
                 if fingerprint(adapter) in getattr(loaded.network, "peft_config", {}):
                     _detach(loaded.network)
+
+
+def tokens_that_fit(model: LanguageModel, gigabytes: float = 1) -> int:
+    """How many tokens' keys and values take this much memory."""
+    config = model.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 1)
+    width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) / heads
+    return math.ceil(1e9 * gigabytes / (2 * config.num_hidden_layers * width * model.network.dtype.itemsize))
 
 
 def _attach(network: Any, adapter: str) -> None:

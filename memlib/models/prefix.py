@@ -5,7 +5,6 @@ A family of models that cannot be read like that is read one whole sequence at a
 """
 
 import copy
-import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -253,11 +252,3 @@ class KVCache:
         past = _Past([(prompts if self._is_prompt(node) else self._keys_and_values)[node] for node in old])
         ids = torch.tensor([self.tree.tokens[node] for node in new], device=layers.decoder.device)
         return layers(self._inputs(new) if self._inputs else ids, self.tree, old, new, past), past
-
-
-def tokens_that_fit(model: LanguageModel, gigabytes: float = 1) -> int:
-    """How many tokens' keys and values to keep, before the tree is started afresh."""
-    config = model.config.get_text_config()
-    heads = getattr(config, "num_attention_heads", 1)
-    width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) / heads
-    return math.ceil(1e9 * gigabytes / (2 * config.num_hidden_layers * width * model.network.dtype.itemsize))

@@ -1,82 +1,63 @@
-"""Peak GPU memory of each kind of work, on random weights of the real models' shapes. It needs CUDA and 16 GB of disk.
+"""Each lesson's peak GPU memory in bfloat16, worked out from its models' shapes. It needs no GPU.
 
 Run it with: python tests/benchmarks/gpu_memory.py
 """
 
-import gc
-import os
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM
 
-from memlib.check import Trainers
-from memlib.datasets.engagements.forum import simulate_forum
-from memlib.datasets.simulated import simulate
-from memlib.methods.preflstm import SlotMemory, tuning
-from memlib.methods.prime import Knowledge, Ranker
-from memlib.methods.prime.episodic import episodes_of as past_episodes
-from memlib.methods.prime.ranker import make_sft_examples, tune_shared
-from memlib.methods.salimory import Policy
-from memlib.methods.salimory.episodes import episodes_of, roll_out
-from memlib.methods.salimory.grpo import GRPOConfig, train_grpo
-from memlib.models.adapters import Example, Trunk, tune_adapter
-from memlib.models.language import LanguageModel, Prompt
-from memlib.models.loading import SMALL_MODEL
-from memlib.models.training import Schedule
+from memlib.methods.salimory.policy import PROMPTS_AT_ONCE
+from memlib.models.adapters import BATCH_SIZE, REPLY_TOKENS
+from memlib.models.language import BATCH_PROMPTS, BATCH_TOKENS
 
 SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 SIZES += ("num_key_value_heads", "tie_word_embeddings")
-SHAPES = {
-    "SmolLM2-1.7B": ("llama", 49152, 2048, 8192, 24, 32, 32, True),
-    "Qwen2.5-7B": ("qwen2", 152064, 3584, 18944, 28, 28, 4, False),
-    "Mistral-7B": ("mistral", 32000, 4096, 14336, 32, 32, 8, False),
-}
+# CUDA itself, the encoders, and lesson 20's training of roberta-base on short turns.
+ALWAYS = 1.5e9
 
 
-def random_model(folder, family, *sizes):
-    tokenizer, shape = AutoTokenizer.from_pretrained(SMALL_MODEL), dict(zip(SIZES, sizes, strict=True))
-    shape["vocab_size"] = max(shape["vocab_size"], len(tokenizer))
-    config = AutoConfig.for_model(family, max_position_embeddings=8192, **shape)
-    with torch.device("cuda"):
-        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return LanguageModel(folder)
+class Model:
+    """Bytes."""
+
+    def __init__(self, family, *sizes):
+        config = AutoConfig.for_model(family, **dict(zip(SIZES, sizes, strict=True)))
+        with torch.device("meta"):
+            self.weights = 2 * AutoModelForCausalLM.from_config(config).num_parameters()
+        self.words, self.width, self.inner, self.layers, heads, key_heads, _ = sizes
+        self.kept_a_token = 2 * 2 * self.layers * self.width * key_heads / heads
+        # The largest batch: its keys and values, and one layer's activations while its prompts are read.
+        tokens = min(BATCH_TOKENS, 1e9 / self.kept_a_token)
+        self.generating = (tokens + 80 * BATCH_PROMPTS) * self.kept_a_token
+        self.generating += tokens * 2 * (3 * self.inner + 4 * self.width)
+
+    def training(self, tokens, scored):
+        """Each layer's checkpoint, one layer recomputed with its gradients, and the logits with theirs."""
+        recomputed = 4 * (6 * self.inner + 10 * self.width)
+        return tokens * (2 * self.layers * self.width + recomputed) + scored * self.words * 14
 
 
-def works(model, small, folder):
-    prompts = [Prompt(f"{number} {'word ' * 470}") for number in range(48)]
-    yield "weights", lambda: model.network
-    yield "generate", lambda: model.generate(prompts, 80, min_new_tokens=80)
-    yield "LoRA", lambda: tune_adapter(model, [Example(one, "word " * 256) for one in prompts], folder, Schedule(2))
-    controller = SlotMemory(model.config.hidden_size, small.encoder.width, attend=False)
-    yield "soft prompt", lambda: tuning.train_through(model, controller, small._samples, Schedule(2), choice_weight=1)
-
-    def prime():
-        tune_shared(model, make_sft_examples(simulate_forum(8, "train")), folder, Schedule(8))
-        ranker = Ranker(model, small.encoder)
-        for person in simulate_forum(12):
-            ranker.rank(Knowledge(past_episodes(person.history), "complete"), person.later)
-
-    def salimory():
-        policy = Policy(None, Trunk(model.name, gigabytes=4))
-        episodes = episodes_of(simulate(30, varied=True), small.encoder)
-        roll_out(policy.decide, episodes, small.encoder)
-        train_grpo(policy, [episodes[:16]], GRPOConfig(branches=2), Schedule(2, repeats=2), small.encoder)
-
-    yield "PRIME", prime
-    yield "SaliMory", salimory
+def peaks(chat, frozen, small):
+    """The copies of each model are those that tests/rehearse.py counts."""
+    lora = chat.training(BATCH_SIZE * (512 + REPLY_TOKENS), BATCH_SIZE * REPLY_TOKENS)
+    soft = frozen.training(8 * 150, 8 * 32) + 8 * frozen.words * frozen.width
+    tree = 1.5 * (3e9 + 40 * PROMPTS_AT_ONCE / 2 * chat.kept_a_token)  # the tuned half is read again
+    last_block = 12 * chat.width * chat.inner + 1e9
+    return {
+        "00 to 11, 50, 52": chat.weights + chat.generating,
+        "12": chat.weights + small.weights + max(chat.generating, lora),
+        "20": 0,
+        "21, 22": frozen.weights + max(frozen.generating, soft),
+        "30 to 32": 2 * (chat.weights + last_block) + max(chat.generating, lora),
+        "30 to 32, with MovieLens": 3 * (chat.weights + last_block) + max(chat.generating, lora),
+        "40 to 42": chat.weights + tree + max(chat.generating, lora),
+        "51": sum(one.weights for one in {chat, frozen}) + small.weights + last_block + chat.generating,
+    }
 
 
 if __name__ == "__main__":
-    for name, shape in SHAPES.items():
-        with TemporaryDirectory() as folder:
-            os.environ["MEMLIB_CACHE"] = folder
-            model = random_model(f"{folder}/model", *shape)
-            for label, work in works(model, Trainers(Path(folder)), Path(folder, "adapter")):
-                gc.collect()
-                torch.cuda.reset_peak_memory_stats()
-                work()
-                print(f"{name}, {label}: {torch.cuda.max_memory_allocated() / 1e9:.1f} GB", flush=True)
-            del model, work
+    small, smol = Model("llama", 49152, 960, 2560, 32, 15, 5, True), Model("llama", 49152, 2048, 8192, 24, 32, 32, True)
+    qwen = Model("qwen2", 152064, 3584, 18944, 28, 28, 4, False)
+    mistral = Model("mistral", 32000, 4096, 14336, 32, 32, 8, False)
+    scales = [peaks(smol, smol, small), peaks(qwen, mistral, small)]
+    for lessons in scales[0]:
+        print(f"| {lessons} |", *(f"{(scale[lessons] + ALWAYS) / 1e9:.0f} GB |" for scale in scales))

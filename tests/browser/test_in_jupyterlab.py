@@ -1,3 +1,5 @@
+import json
+
 from fakes import notebook_of
 from playwright.sync_api import expect
 
@@ -241,6 +243,12 @@ def test_the_inspectors(run_in_lab, tmp_path):
     expect(page.locator(".credit img")).not_to_have_attribute("src", before)
 
 
+def save(page, lab):
+    with page.expect_response(lambda response: response.request.method == "PUT" and "contents/a.ipynb" in response.url):
+        page.keyboard.press("Control+s")
+    return (lab[0] / "a.ipynb").read_text()
+
+
 def test_a_notebook_saved_with_widget_state_holds_nothing_private(run_in_lab, lab, tmp_path):
     code = "from memlib.lessons.together import OwnChats\nOwnChats('private/chats.db', 'unused')"
     page = run_in_lab(notebook_of(code, tmp_path))
@@ -255,7 +263,11 @@ def test_a_notebook_saved_with_widget_state_holds_nothing_private(run_in_lab, la
     page.get_by_placeholder("Search your chats").press("Enter")
     expect(page.locator(".memlib-own")).to_contain_text("quince")
 
-    with page.expect_response(lambda response: "quince" in (response.request.post_data or "")) as saving:
-        page.keyboard.press("Control+s")
-    saved = (lab[0] / "a.ipynb").read_text()
-    assert saving.value.ok and "OwnChats()" in saved and "quince" not in saved
+    saved = save(page, lab)
+    assert "OwnChats()" in saved and "quince" not in saved
+
+
+def test_other_widgets_are_still_saved(run_in_lab, lab, tmp_path):
+    page = run_in_lab(notebook_of("import ipywidgets\nipywidgets.HTML('quince')", tmp_path))
+    expect(page.locator(".widget-html")).to_contain_text("quince")
+    assert json.loads(save(page, lab))["metadata"]["widgets"]
