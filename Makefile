@@ -16,7 +16,7 @@ workbook: $(INSTALLED)
 	$(BIN)/memlib figures
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 records: workbook
 	$(BIN)/pytest tests/fresh_records.py

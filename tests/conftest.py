@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import torch
 
 from memlib.check import save_random_model
 from memlib.models.loading import READER_MODEL, SMALL_MODEL
@@ -14,8 +15,9 @@ def private_cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def steady_threads(monkeypatch):
-    """The number of threads can change a sum's last bit, and some tests compare runs exactly."""
+def repeatable(monkeypatch):
+    """The same random numbers in any order of tests, and the same threads: their number can change a sum's last bit."""
+    torch.manual_seed(0)
     monkeypatch.setattr("memlib.models.cpu.free_cores", lambda: math.inf)
 
 

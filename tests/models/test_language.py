@@ -137,7 +137,7 @@ def test_an_adapter_does_not_reach_a_call_made_while_it_streams(causal, tmp_path
         go_on.wait(60)
         return scores
 
-    stream = causal.stream(adapted, 2, logits_processor=[pause])
+    stream = causal.stream(replace(adapted, opening="In"), 2, logits_processor=[pause])
     next(stream)
     assert writing.wait(60)
     with ThreadPoolExecutor(1) as pool:

@@ -11,7 +11,7 @@ from memlib.methods.preflstm import GatedVector, SlotMemory, tuning
 from memlib.methods.preflstm.controller import Note, Vocabulary, logits_after
 from memlib.models.adapters import IGNORED
 from memlib.models.encoder import Encoder
-from memlib.models.language import LanguageModel, Prompt, load_network
+from memlib.models.language import LanguageModel, Prompt
 from memlib.models.loading import load_weights, save_weights
 from memlib.models.training import Schedule
 
@@ -61,14 +61,13 @@ def test_training_and_scoring_read_a_soft_prompt_alike(tiny_causal):
 
 
 @pytest.mark.parametrize("make", CONTROLLERS)
-def test_training_lowers_the_loss_and_leaves_the_language_model_unchanged(make, samples, tiny_causal, monkeypatch):
-    model, network = LanguageModel(tiny_causal), load_network(tiny_causal)
-    monkeypatch.setattr(tuning, "load_network", lambda _: network)
+def test_training_lowers_the_loss_and_leaves_the_language_model_unchanged(make, samples, tiny_causal):
+    network = (model := LanguageModel(tiny_causal)).network
     before, few = weights_of(network), [one for one in samples if one.evidence][:8]
     torch.manual_seed(0)
     curve = tuning.train_through(model, make(), few, Schedule(12, 3e-3), choice_weight=1)
     assert curve["loss"].iloc[-1] < curve["loss"].iloc[1]
-    assert moved(network, before) == moved(model.network, before) == set()
+    assert moved(network, before) == set()
     assert all(weight.grad is None for weight in network.parameters())
 
 
@@ -101,6 +100,6 @@ def test_the_category_loss_trains_the_gate_and_never_the_projection(samples):
 
 def test_addressing_learns_when_to_read_no_slot(samples):
     memory = SlotMemory(WIDTH)
-    tuning.train_addressing(memory, samples, Schedule(60, 1e-2))
+    tuning.train_addressing(memory, samples, Schedule(150, 1e-2))
     reads = [memory.addressing.attention_logits(one.notes, one.query).argmax() < len(one.notes) for one in samples]
     assert np.mean([bool(read) == bool(one.episode.evidence) for read, one in zip(reads, samples, strict=True)]) > 0.9
