@@ -33,7 +33,7 @@ from memlib.methods.prime.semantic import task_loss, tune_personal
 from memlib.methods.salimory import Policy
 from memlib.methods.salimory.episodes import episodes_of as episodes_of_users
 from memlib.methods.salimory.episodes import roll_out
-from memlib.methods.salimory.grpo import GRPOConfig, reinforce
+from memlib.methods.salimory.grpo import GRPOConfig, train_grpo
 from memlib.models.encoder import Encoder
 from memlib.models.language import LanguageModel
 from memlib.models.loading import ENCODERS, SMALL_MODEL, load_weights
@@ -145,7 +145,7 @@ def steering():
     plain = get_peft_model(plain, LoraConfig(r=16, target_modules=r".*layers\.(1[5-9]|2\d)\..*_proj"))
 
     def plain_line(decision):
-        prompt, length = torch.tensor([model.text_ids(decision.ask.prompt)]), len(model.text_ids(f" {decision.line}"))
+        prompt, length = torch.tensor([model.text_ids(decision.prompt.text)]), len(model.text_ids(f" {decision.line}"))
         return plain.generate(prompt, min_new_tokens=length, max_new_tokens=length, pad_token_id=0)
 
     def plain_update(decision):
@@ -166,6 +166,6 @@ def steering():
     yield "SaliMory: file one turn", seconds(lambda turn: memory.observe([turn]), turns[-8:]), theirs
     ours = seconds(lambda one: memory.recall(one.text, now=NOW), USER.questions[:8])
     yield "SaliMory: compose a profile", ours, against_plain(plain_line, memory.decisions)
-    ours = seconds(lambda _: reinforce(policy, [batch], GRPOConfig(), Schedule(2, repeats=2), encoder))
+    ours = seconds(lambda _: train_grpo(policy, [batch], GRPOConfig(), Schedule(2, repeats=2), encoder))
     decisions = [one for rollout in roll_out(policy.decide, batch, encoder) for one in rollout.decisions]
     yield "GRPO: sample 8 groups of 8, and update twice", ours, against_plain(plain_update, 8 * decisions)

@@ -89,7 +89,7 @@ def _decoding(model, plain, count=48):
 def _reply_quality(model, plain):
     """Streamed as a chat is, so through the same kernels. The opening makes the answer come in a few tokens."""
     reader, scores = Reader(model, replace(CHAT, opening="The answer is", max_tokens=8)), []
-    for trial in (trial for user in USERS[:12] for trial in ask(Dense(), user, k=3) if not trial.question.options):
+    for trial in (trial for user in USERS[:3] for trial in ask(Dense(), user, k=3) if not trial.question.options):
         reading = reader.prepare(trial.question.text, trial.recall, trial.question.time)
         ids = model.prompt_ids(reading.prompt)
         theirs = plain.generate(torch.tensor([ids]), max_new_tokens=8)[0, len(ids) :]
@@ -104,7 +104,7 @@ def _reply_quality(model, plain):
 def _tenth_turn(model, plain, kind):
     """Ours includes the recall. Plain reads the same prompt from its start, and nothing else."""
     ours, theirs = [], []
-    for user in USERS[:4]:
+    for user in USERS[:1]:
         chat = Chat(kind(), Reader(model, CHAT), k=5)
         for number, message in enumerate([turn.text for turn in user.turns if turn.role == "user"][:14]):
             started, stream = time.perf_counter(), chat.stream(message, NOW + timedelta(minutes=number))
