@@ -12,6 +12,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
+from torch.nn.utils.rnn import pad_sequence
 lazy from sentence_transformers import SentenceTransformer
 
 from memlib.memory import MemlibError
@@ -54,17 +55,17 @@ class _MiniLM:
             self._weights = {key: one.to(best_device(), best_dtype()) for key, one in load_file(weights).items()}
             self._cutting, self._whole = (Tokenizer.from_file(words) for _ in range(2))
         self._cutting.enable_truncation(self.most_tokens)
-        self._cutting.enable_padding()
+        self._cutting.no_padding()
         self._whole.no_truncation()
         self._whole.no_padding()
 
     def embed(self, texts: list[str]) -> np.ndarray:
         vectors = np.empty((len(texts), self.width), np.float32)
-        by_length = sorted(range(len(texts)), key=lambda row: len(texts[row]))
-        for rows in batched(by_length, BATCH_TEXTS, strict=False):
-            found = self._cutting.encode_batch([texts[row] for row in rows])
-            ids, mask = torch.tensor([[one.ids, one.attention_mask] for one in found], device=best_device()).unbind(1)
-            states = self._states(ids, mask.bool()).float() * mask[..., None]
+        found = [torch.tensor(one.ids) for one in self._cutting.encode_batch_fast(texts)]
+        for rows in batched(sorted(range(len(texts)), key=lambda row: len(found[row])), BATCH_TEXTS, strict=False):
+            ids = pad_sequence([found[row] for row in rows], batch_first=True, padding_value=-1).to(best_device())
+            mask = ids >= 0
+            states = self._states(ids.clamp(min=0), mask).float() * mask[..., None]
             vectors[list(rows)] = (states.sum(1) / mask.sum(1, keepdim=True)).cpu().numpy()
         return vectors
 
