@@ -20,7 +20,7 @@ from memlib.memory import MemlibError
 from memlib.paths import HEADLESS, NOTEBOOKS, RESULTS
 
 GALLERY = "90_figures"
-QUICK_CELL_SECONDS = 600
+QUICK_CELL_SECONDS = 1800  # without bfloat16, summarising a LoCoMo conversation takes ten minutes
 WIDGET = "application/vnd.jupyter.widget-view+json"
 WIDGET_NOTE = "*A widget appears here when you run the notebook.*"
 
